@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONDITIONS', 'CHECK_UP', 'CAUSE_LOG_ODDS', 'RECORDED_SHARE', 'Condition', 'synthetic_events']
 
-# %% ../../nbs/sources/synthetic.ipynb #ad70ca7c
+# %% ../../nbs/sources/synthetic.ipynb #976d8c52
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 
 from ..errors import InputError
 from .schema import BIRTH, DIAGNOSIS
+from .synthetic_stays import hospital_events
 
 # %% ../../nbs/sources/synthetic.ipynb #63f7d229
 class Condition(NamedTuple):
@@ -120,10 +121,22 @@ def _visits(rng: np.random.Generator, age: np.ndarray, sex: np.ndarray) -> pd.Da
         day = day + np.ceil(rng.lognormal(5.3 - burden, 0.6))
     return pd.concat(visits)
 
-# %% ../../nbs/sources/synthetic.ipynb #1e3c1e27
+# %% ../../nbs/sources/synthetic.ipynb #e3769fab
+def _with_stays(rng: np.random.Generator, events: pd.DataFrame) -> pd.DataFrame:
+    "The events, and hospital stays after each patient's last visit."
+    times = events.groupby("subject_id")["time"]
+    stays = hospital_events(rng, times.min().to_numpy(), times.max().to_numpy())
+    stays["subject_id"] = pd.Categorical.from_codes(stays.pop("patient"), dtype=events["subject_id"].dtype)
+    events = pd.concat([events.astype({"code": "str"}), stays], ignore_index=True)
+    events = events.astype({"code": "category", "unit": "category"})
+    events = events[["subject_id", "time", "code", "visit_id", "numeric_value", "unit", "text_value"]]
+    return events.sort_values(["subject_id", "time"], na_position="first", ignore_index=True)
+
+# %% ../../nbs/sources/synthetic.ipynb #57367c1f
 def synthetic_events(
     patients: int = 3000,  # How many to make up
     seed: int = 0,  # The same seed gives the same cohort
+    icu: bool = False,  # Add hospital and ICU stays, with deaths, vitals, labs, prescriptions and notes
 ) -> pd.DataFrame:
     "An event table of synthetic patients: sex, birth and dated diagnoses."
     if patients < 1:
@@ -143,5 +156,7 @@ def synthetic_events(
             "code": pd.Categorical.from_codes(code, ["GENDER//F", "GENDER//M", BIRTH, *diagnoses]),
         }
     ).sort_values("subject_id", kind="stable", ignore_index=True)
+    if icu:
+        events = _with_stays(rng, events)
     events.attrs = {"source": "a synthetic cohort", "left_out": {}, "synthetic": True}
     return events

@@ -16,7 +16,7 @@ def events():
 
 
 def rows(events):
-    events = events.astype({name: "str" for name in events.select_dtypes("category")}).sort_index(axis=1)
+    events = events.astype(dict.fromkeys(events.select_dtypes("category"), "str")).sort_index(axis=1)
     return events.sort_values(list(events.columns), ignore_index=True)
 
 

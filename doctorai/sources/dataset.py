@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Dataset']
 
-# %% ../../nbs/sources/dataset.ipynb #5551dcf7
+# %% ../../nbs/sources/dataset.ipynb #5807949c
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import PurePath
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,22 +18,30 @@ import pandas as pd
 
 from ..errors import InputError
 from .columns import list_columns
-from .declarations import KINDS, Field, Rule, Source, ids
+from .declarations import KINDS, Context, Field, Layout, Rule, Source, ids
 from .rows import Rows, Scan
 from .stream import Events, EventStream, select
 from .tables import TABLE_FILE, File, open_table
 from .values import categorical, spread
 
-# %% ../../nbs/sources/dataset.ipynb #d50148fe
-def _table_files(files: Sequence[File], pattern: str) -> list[File]:
-    found: dict[str, File] = {}
-    for file in files:
-        stem = TABLE_FILE.fullmatch(PurePath(str(file)).as_posix())
-        if stem and re.search(rf"(?i)(?:^|/)(?:{pattern})$", stem[1]):
-            found.setdefault(stem[1].lower(), file)
-    return list(found.values())
+# %% ../../nbs/sources/dataset.ipynb #a6dd3936
+_PARTS = r"(?:/(?:part|{})?[-_]?\d[^/]*)?"
 
-# %% ../../nbs/sources/dataset.ipynb #e7ad8a14
+
+def _stems(files: Sequence[File]) -> dict[str, File]:
+    "Each file by its path less the suffix, from the folder that holds them all; the folders above mean nothing."
+    paths = [Path(str(file)).absolute() for file in files]
+    above = Path(os.path.commonpath([path.parent for path in paths])).parent
+    stems = (TABLE_FILE.fullmatch(path.relative_to(above).as_posix()) for path in paths)
+    return {stem[1].lower(): file for stem, file in reversed(list(zip(stems, files, strict=True))) if stem}
+
+
+def _table_files(stems: Mapping[str, File], table: str, layout: Layout) -> list[File]:
+    pattern = re.compile(rf"(?:^|/)({layout.files or table + _PARTS.format(table)})$")
+    found = {match[1] if layout.many else stem: file for stem, file in stems.items() if (match := pattern.search(stem))}
+    return sorted(found.values(), key=str)
+
+# %% ../../nbs/sources/dataset.ipynb #3df41914
 class Dataset:
     "The files of one source."
 
@@ -45,13 +54,12 @@ class Dataset:
         encoding: str | None = None,  # Of text files
     ) -> None:
         self.source, self.name, self.date_format, self.encoding = source, name, date_format, encoding
-        self.files = {
-            table: _table_files(files, layout.files or rf"{table}(?:/(?:part|{table})?[-_]?\d[^/]*)?")
-            for table, layout in source.tables.items()
-        }
+        stems = _stems(files)
+        self.files = {table: _table_files(stems, table, layout) for table, layout in source.tables.items()}
+        self.split = source.split if self.files.get("splits") else None
         self.kinds: Collection[str] = ()
         self.left_out: Counter[str] = Counter()
-        self._remembered: dict[tuple, Any] = {}
+        self._remembered: dict[object, Any] = {}
 
     def has(self, table: str) -> bool:
         "Whether a table is there."
@@ -74,7 +82,9 @@ class Dataset:
             raise InputError(f"{self.name} has {table} twice, {files[0]} and {files[-1]}: pass one data set's folder.")
         required = layout.required.split()
         opened = (open_table(file, required, self.encoding) for file in files)
-        for part in [layout.load(files)] if layout.load else opened:
+        if layout.load and table not in self._remembered:
+            self._remembered[table] = layout.load(files)
+        for part in [self._remembered[table]] if layout.load else opened:
             places = {name: part.find(name) for name in only or [*required, *layout.optional.split()]}
             if missing := [name for name in required if part.find(name) is None]:
                 raise InputError(
@@ -83,12 +93,11 @@ class Dataset:
                 )
             yield from Scan(part, {name: at for name, at in places.items() if at is not None}, self.date_format)
 
-    def distinct(self, table: str, column: str) -> pd.Index:
-        "The different values of a column."
-        if (table, column) not in self._remembered:
-            words = {word for rows in self.rows(table, [column]) for word in rows.text(column).categories.tolist()}
-            self._remembered[table, column] = pd.Index(sorted(words), dtype="str")
-        return self._remembered[table, column]
+    def remember(self, work: Callable[[Context], Any]) -> Any:
+        "What `work` finds out about the whole data set; it is called once."
+        if work not in self._remembered:
+            self._remembered[work] = work(self)
+        return self._remembered[work]
 
     def lookup(self, table: str, key: str, value: Field, keys: pd.Categorical) -> Any:
         "For each of `keys`, `value` on that row of `table`: the greatest if there are several, missing if none."
@@ -149,7 +158,7 @@ class Dataset:
         attrs: dict[str, Any] = {"source": f"{self.source.title} ({', '.join(self.kinds)})"}
         if self.source.synthetic:
             attrs["synthetic"] = True
-        if self.source.split:
+        if self.split:
             columns.add("split")
         return EventStream(_Reader(self, rules), columns, self.name, attrs, self.left_out)
 
@@ -165,7 +174,7 @@ def _keyed(rows: Rows, key: str, values: Any) -> pd.Series:
     values = values[keep].astype("str") if isinstance(values, pd.Categorical) else values[keep]
     return pd.Series(pd.Series(values).array, index=pd.Index(np.asarray(keys[keep]), dtype=object))
 
-# %% ../../nbs/sources/dataset.ipynb #fc554478
+# %% ../../nbs/sources/dataset.ipynb #74b46830
 class _Reader:
     def __init__(self, data: Dataset, rules: Sequence[Rule]) -> None:
         self.data, self.rules, self.clock = data, rules, data.source.clock
@@ -190,7 +199,7 @@ class _Reader:
             wrong = condition(rows, data)
             data.left_out[f"{rule.table}: {reason}"] += wrong.sum()
             rows = rows.where(~wrong)
-        fields = {"code": rule.code, self.clock: rule.time, "split": data.source.split, **rule.values}
+        fields = {"code": rule.code, self.clock: rule.time, "split": data.split, **rule.values}
         events = {name: field(rows, data) for name, field in fields.items() if field}
         events["subject_id"] = ids(rows, layout.required.split()[0])
         required = {"subject_id": "no subject id", "split": "subject in no split"}

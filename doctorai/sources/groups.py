@@ -67,11 +67,12 @@ def _kind_by_codes(pairs: pd.DataFrame) -> str:
     diagnoses, procedures = (pairs["code"].isin(descriptions(name)).sum() for name in (_ICD9, "PROCEDURE//ICD//9"))
     return "procedure" if procedures > diagnoses else "diagnosis"
 
-# %% ../../nbs/sources/groups.ipynb #eda11058
+# %% ../../nbs/sources/groups.ipynb #b9d88e4a
 @cache
 def _built_in(scheme: str, system: str) -> tuple[dict[str, str], dict[str, str]]:
     "The group of each code of a system, and the description of each group."
-    groups, names = {}, {}
+    groups: dict[str, str] = {}
+    names: dict[str, str] = {}
     if (scheme, system) == ("ccs", _ICD9):
         for number, name, codes in re.findall(
             r"(?m)^(\d+) +(.+)\n((?: +.*\n?)+)", reference_text("CCS-SingleDiagnosisGrouper.txt")

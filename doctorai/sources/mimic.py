@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MIMIC3', 'MIMIC4']
 
-# %% ../../nbs/sources/mimic.ipynb #69ff1f0e
+# %% ../../nbs/sources/mimic.ipynb #13fe0521
 import numpy as np
 
 from doctorai.sources.declarations import (
@@ -24,9 +24,10 @@ from doctorai.sources.declarations import (
     either,
     filled,
     first_known,
-    ids,
+    id_in,
     known,
     latest,
+    not_before,
     number,
     of,
     spell,
@@ -36,16 +37,12 @@ from doctorai.sources.declarations import (
 from .measurements import measurement_rule
 from .rows import Rows
 from .schema import BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
-from .times import NO_TIME
 
-# %% ../../nbs/sources/mimic.ipynb #07d9b20e
+# %% ../../nbs/sources/mimic.ipynb #035460d0
 _discharged = of("admissions", "hadm_id", at("dischtime"))
 _recorded = latest(at("charttime"), at("storetime"))
+_item = id_in("itemid")
 _marked_wrong = {"marked as an error": among("error", "1")}
-
-
-def _item(rows: Rows, data: Context) -> object:
-    return ids(rows, "itemid")
 
 
 def _coded(kind: str, table: str, code: Field) -> Rule:
@@ -57,17 +54,7 @@ def _items(kind: str, table: str, prefix: str) -> Rule:
     values = {"numeric_value": number("valuenum"), "unit": text("valueuom")}
     return Rule(kind, table, code, _recorded, values, unless=_marked_wrong)
 
-
-def _note_time(is_summary: Field, written: Field) -> Field:
-    def time(rows: Rows, data: Context) -> np.ndarray:
-        times, discharged = written(rows, data), _discharged(rows, data)
-        return np.where(
-            is_summary(rows, data), np.where(np.isnat(discharged), NO_TIME, np.fmax(times, discharged)), times
-        )
-
-    return time
-
-# %% ../../nbs/sources/mimic.ipynb #837e9d90
+# %% ../../nbs/sources/mimic.ipynb #88d2fac4
 _STAY = "subject_id hadm_id"
 _TABLES = {
     "admissions": Layout(f"{_STAY} admittime dischtime", "deathtime hospital_expire_flag race ethnicity", "hadm_id"),
@@ -78,8 +65,9 @@ _TABLES = {
 
 
 def _died(rows: Rows, data: Context) -> np.ndarray:
+    has_flag: np.ndarray = filled("hospital_expire_flag")(rows, data)
     flagged = among("hospital_expire_flag", "1", "TRUE")(rows, data)
-    return np.where(filled("hospital_expire_flag")(rows, data), flagged, known(at("deathtime"))(rows, data))
+    return np.where(has_flag, flagged, known(at("deathtime"))(rows, data))
 
 
 _race = spell("RACE//{race}", race=either(filled("race"), upper("race"), upper("ethnicity")))
@@ -98,7 +86,7 @@ _RULES = [
     measurement_rule("chartevents", _item, number("valuenum"), _recorded, **_marked_wrong),
 ]
 
-# %% ../../nbs/sources/mimic.ipynb #6e8c4de2
+# %% ../../nbs/sources/mimic.ipynb #b1b663fb
 MIMIC3 = Source(
     name="mimic3",
     title="MIMIC-III",
@@ -121,9 +109,10 @@ MIMIC3 = Source(
             "notes",
             "noteevents",
             spell("NOTE//{category:UNK}"),
-            _note_time(
-                among("category", "DISCHARGE SUMMARY"),
+            not_before(
                 latest(first_known(at("charttime"), at_or_on("chartdate")), at("storetime")),
+                _discharged,
+                where=among("category", "DISCHARGE SUMMARY"),
             ),
             {"text_value": text("text")},
             unless={"marked as an error": among("iserror", "1")},
@@ -132,10 +121,9 @@ MIMIC3 = Source(
     ],
 )
 
-# %% ../../nbs/sources/mimic.ipynb #7c410b1c
+# %% ../../nbs/sources/mimic.ipynb #b6c16ff6
 def _icd(kind: str) -> Field:
-    version = {"version": lambda rows, data: ids(rows, "icd_version")}
-    return spell(kind + "//ICD//{version}//{code}", code=bare_code("icd_code"), **version)
+    return spell(kind + "//ICD//{version}//{code}", code=bare_code("icd_code"), version=id_in("icd_version"))
 
 
 _born = born_in(lambda rows, data: rows.number("anchor_year") - rows.number("anchor_age"))
@@ -163,7 +151,7 @@ MIMIC4 = Source(
             "notes",
             "discharge",
             spell("NOTE//Discharge summary"),
-            _note_time(filled("subject_id"), _recorded),
+            not_before(_recorded, _discharged, where=filled("subject_id")),
             {"text_value": text("text")},
             needs=["admissions"],
         ),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SOURCES', 'PLAIN', 'available_kinds', 'stream_events', 'read_events']
 
-# %% ../../nbs/sources/read.ipynb #7d1f327c
+# %% ../../nbs/sources/read.ipynb #b08fab9d
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,14 +16,15 @@ from .columns import split_of_subjects
 from .dataset import Dataset
 from .declarations import KINDS
 from .mimic import MIMIC3, MIMIC4
+from .physionet2012 import PHYSIONET2012
 from .plain import plain_events
 from .rows import has_times_of_day
 from .schema import SPLITS
 from .stream import EVENT_TYPES, EventStream
 from .tables import Data, File, find_files
 
-# %% ../../nbs/sources/read.ipynb #b6f244ef
-SOURCES = {source.name: source for source in (MIMIC3, MIMIC4)}
+# %% ../../nbs/sources/read.ipynb #e02691fd
+SOURCES = {source.name: source for source in (MIMIC3, MIMIC4, PHYSIONET2012)}
 PLAIN = "table"
 
 

@@ -199,7 +199,7 @@ def among(column: str, *words: str) -> Field:
     "Whether a column is one of `words`, which are in capitals."
     return known(named(column, {word: word for word in words}))
 
-# %% ../../nbs/sources/declarations.ipynb #0315d00f
+# %% ../../nbs/sources/declarations.ipynb #feb928ac
 def at(column: str) -> Field:
     "A column's time; a date alone is the end of its day."
     return lambda rows, data: rows.time(column)
@@ -237,8 +237,7 @@ def not_before(time: Field, bound: Field, where: Field) -> Field:
 
     def held_back(rows: Rows, data: Context) -> np.ndarray:
         times, bounds = time(rows, data), bound(rows, data)
-        held: np.ndarray = where(rows, data)
-        return np.where(held, np.maximum(bounds, np.fmax(times, bounds)), times)
+        return np.where(where(rows, data), np.maximum(bounds, np.fmax(times, bounds)), np.asarray(times))
 
     return held_back
 

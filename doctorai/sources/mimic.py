@@ -54,7 +54,7 @@ def _items(kind: str, table: str, prefix: str) -> Rule:
     values = {"numeric_value": number("valuenum"), "unit": text("valueuom")}
     return Rule(kind, table, code, _recorded, values, unless=_marked_wrong)
 
-# %% ../../nbs/sources/mimic.ipynb #88d2fac4
+# %% ../../nbs/sources/mimic.ipynb #e808d85a
 _STAY = "subject_id hadm_id"
 _TABLES = {
     "admissions": Layout(f"{_STAY} admittime dischtime", "deathtime hospital_expire_flag race ethnicity", "hadm_id"),
@@ -65,9 +65,8 @@ _TABLES = {
 
 
 def _died(rows: Rows, data: Context) -> np.ndarray:
-    has_flag: np.ndarray = filled("hospital_expire_flag")(rows, data)
-    flagged = among("hospital_expire_flag", "1", "TRUE")(rows, data)
-    return np.where(has_flag, flagged, known(at("deathtime"))(rows, data))
+    flagged: np.ndarray = among("hospital_expire_flag", "1", "TRUE")(rows, data)
+    return np.where(filled("hospital_expire_flag")(rows, data), flagged, known(at("deathtime"))(rows, data))
 
 
 _race = spell("RACE//{race}", race=either(filled("race"), upper("race"), upper("ethnicity")))

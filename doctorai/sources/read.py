@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SOURCES', 'PLAIN', 'available_kinds', 'stream_events', 'read_events']
 
-# %% ../../nbs/sources/read.ipynb #b08fab9d
+# %% ../../nbs/sources/read.ipynb #7da72b1b
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,17 +15,30 @@ from ..errors import InputError
 from .columns import split_of_subjects
 from .dataset import Dataset
 from .declarations import KINDS
+from .desynpuf import DESYNPUF
+from .meds import MEDS
 from .mimic import MIMIC3, MIMIC4
+from .omop import OMOP
 from .physionet2012 import PHYSIONET2012
 from .plain import plain_events
 from .rows import has_times_of_day
 from .schema import SPLITS
 from .stream import EVENT_TYPES, EventStream
-from .tables import Data, File, find_files
+from .synthea import SYNTHEA
+from .tables import Data, File, find_files, open_table
+from .uci import UCI
 
-# %% ../../nbs/sources/read.ipynb #e02691fd
-SOURCES = {source.name: source for source in (MIMIC3, MIMIC4, PHYSIONET2012)}
+# %% ../../nbs/sources/read.ipynb #46f44508
+SOURCES = {source.name: source for source in (MIMIC3, MIMIC4, MEDS, OMOP, SYNTHEA, PHYSIONET2012, UCI, DESYNPUF)}
 PLAIN = "table"
+
+
+def _is_plain(file: File, encoding: str | None) -> bool:
+    "Whether a file has our own columns, whatever its name suggests."
+    if not file.name.lower().endswith((".tar.gz", ".tgz")):
+        table = open_table(file, EVENT_TYPES, encoding)
+        return table.find("subject_id") is not None and table.find("code") is not None
+    return False
 
 
 def _recognise(
@@ -39,6 +52,8 @@ def _recognise(
         return Dataset(SOURCES[source], files, name, date_format, encoding)
     candidates = (Dataset(known, files, name, date_format, encoding) for known in SOURCES.values())
     found = [dataset for dataset in candidates if dataset.is_recognised()]
+    if found and len(files) == 1 and _is_plain(files[0], encoding):
+        return None
     if len(found) > 1:
         raise InputError(
             f"{name} holds both {found[0].source.title} and {found[1].source.title}: pass the folder of one of them."

@@ -24,7 +24,7 @@ RESAMPLES = 1000
 FEWEST_PATIENTS = 10
 _BATCH_CELLS = 1 << 17  # Weights for this many rows stay in the processor's cache
 
-# %% ../../nbs/evaluation/intervals.ipynb #6c9989ee
+# %% ../../nbs/evaluation/intervals.ipynb #310dd989
 @dataclass(frozen=True)
 class Resampled:
     "A figure, and its value in each resample."
@@ -46,6 +46,18 @@ class Resampled:
         tail = ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 - level) / 2))
         low, high = np.quantile(defined, [tail, 1 - tail])
         return {"value": self.value, "low": float(low), "high": float(high)}
+
+    def share_interval(self, level: float = 0.95) -> dict[str, float]:
+        "`interval` for a share. None of 40 is none in every resample too, so 0 and 1 get Clopper and Pearson's bound."
+        bounds = self.interval(level)
+        if self.value in (0, 1) and not np.isnan(bounds["low"]):
+            edge = ((1 - level) / 2) ** (1 / self.n_patients)
+            bounds |= {"low": edge} if self.value else {"high": 1 - edge}
+        return bounds
+
+    def among(self, n_patients: int) -> "Resampled":
+        "The same figure, known to rest on only `n_patients` of those drawn."
+        return Resampled(self.value, self.draws, n_patients)
 
 # %% ../../nbs/evaluation/intervals.ipynb #b22b4814
 def bootstrap(

@@ -22,7 +22,7 @@ from .arrays import read_arrays
 MODES = ("binary", "multiclass", "multilabel", "next-visit", "regression")
 CHUNK_CELLS = 1 << 22
 
-# %% ../../nbs/evaluation/predictions.ipynb #cd43eb39
+# %% ../../nbs/evaluation/predictions.ipynb #4bd748a0
 @dataclass(frozen=True, eq=False)
 class Predictions:
     "Scores in re-iterable chunks, with the truth and the ids of each row."
@@ -44,8 +44,8 @@ class Predictions:
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
         "Each chunk of scores, with the rows that it covers."
-        start = 0
-        for scores in self.chunks():
+        start, held = 0, self.__dict__.get("held_scores")
+        for scores in self.chunks() if held is None else [held]:
             if np.isnan(scores).any():
                 raise InputError("Some scores are NaN. If training diverged, lower the learning rate.")
             if start + len(scores) > len(self) or scores.shape[1:] != (len(self.labels),):
@@ -74,6 +74,10 @@ class Predictions:
     def n_patients(self) -> int:
         "How many patients the rows belong to."
         return int(self.patient.max(initial=-1)) + 1
+
+    def patients_in(self, rows: np.ndarray) -> int:
+        "How many patients the chosen `rows` belong to."
+        return int(np.count_nonzero(np.bincount(self.patient[rows])))
 
     def subset(
         self,

@@ -55,7 +55,7 @@ def claims(predictions: Predictions) -> Claims:
     row = rows.repeat(probability.shape[1])
     return Claims(probability.ravel().astype(float), happened.ravel() != 0, row, predictions.patient[row])
 
-# %% ../../nbs/evaluation/reliability.ipynb #1c691c09
+# %% ../../nbs/evaluation/reliability.ipynb #2781a170
 def _bins(probability: np.ndarray, bins: int, strategy: str) -> np.ndarray:
     if strategy not in ("uniform", "quantile") or bins < 1:
         raise InputError("Give at least one bin, and the strategy 'uniform' or 'quantile'.")
@@ -77,9 +77,10 @@ def calibration_curve(
     for number in np.unique(bin_of):
         rows = np.flatnonzero(bin_of == number)
         statistics[number] = Sample(rows, made.patient[rows], predictions.n_patients).mean(made.happened)
-        table.append((made.probability[rows].mean(), len(rows), len(np.unique(made.patient[rows]))))
-    figures = bootstrap(statistics, predictions).values()
-    observed = pd.DataFrame([figure.interval() for figure in figures], columns=["value", "low", "high"])
+        table.append((made.probability[rows].mean(), len(rows), predictions.patients_in(made.row[rows])))
+    figures = zip(bootstrap(statistics, predictions).values(), table, strict=True)
+    bounds = [figure.among(patients).share_interval() for figure, (*_, patients) in figures]
+    observed = pd.DataFrame(bounds, columns=["value", "low", "high"])
     curve = pd.DataFrame(table, columns=["predicted", "claims", "patients"]).join(observed)
     return curve.rename(columns={"value": "observed"})[["predicted", "observed", "low", "high", "claims", "patients"]]
 

@@ -85,7 +85,7 @@ _RULES = [
     measurement_rule("chartevents", _item, number("valuenum"), _recorded, **_marked_wrong),
 ]
 
-# %% ../../nbs/sources/mimic.ipynb #b1b663fb
+# %% ../../nbs/sources/mimic.ipynb #6e43d12c
 MIMIC3 = Source(
     name="mimic3",
     title="MIMIC-III",
@@ -95,6 +95,7 @@ MIMIC3 = Source(
         "patients": Layout("subject_id", "gender dob dod"),
         "diagnoses_icd": Layout(f"{_STAY} icd9_code", visit="hadm_id"),
         "procedures_icd": Layout(f"{_STAY} icd9_code", visit="hadm_id"),
+        "synthetic": Layout("subject_id"),  # Marks a folder of made-up patients
         "prescriptions": Layout(f"{_STAY} startdate drug", visit="hadm_id"),
         "noteevents": Layout(f"{_STAY} chartdate category text", "charttime storetime iserror", "hadm_id"),
     },

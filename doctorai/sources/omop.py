@@ -66,7 +66,7 @@ def _code(kind: str, domain: str) -> Field:
     icd = of("concept", "concept_id", _icd_code, by=f"{domain}_source_concept_id")
     return either(known(icd), icd, coded) if kind in ("DIAGNOSIS", "PROCEDURE") else coded
 
-# %% ../../nbs/sources/omop.ipynb #74e030e3
+# %% ../../nbs/sources/omop.ipynb #a639de1e
 def _time(name: str) -> Field:
     return first_known(at_or_on(f"{name}_datetime"), at(f"{name}_date"))
 
@@ -88,7 +88,8 @@ def _coded(kind: str, table: str, code: Field, time: str) -> Rule:
     def known_at(rows: Rows, data: Context) -> np.ndarray:
         own, ended = _time(time)(rows, data), _visit_end(rows, data)
         on_its_last_day = own == end_of_day(ended)
-        return np.where(on_its_last_day, ended, not_before(_time(time), _visit_end, where=_in_a_visit)(rows, data))
+        held_back: np.ndarray = not_before(_time(time), _visit_end, where=_in_a_visit)(rows, data)
+        return np.where(on_its_last_day, ended, held_back)
 
     return Rule(kind, table, code, known_at, needs=["visit_occurrence"])
 
@@ -98,7 +99,7 @@ def _born(rows: Rows, data: Context) -> np.ndarray:
     days = np.nan_to_num(rows.number("day_of_birth") - 1).astype("timedelta64[D]")
     return (months.astype("datetime64[M]") + days).astype("datetime64[us]")
 
-# %% ../../nbs/sources/omop.ipynb #f2401e12
+# %% ../../nbs/sources/omop.ipynb #03fb2803
 _ICU = ("32037", "581379", "581383", "763903", "4149943", "4305366", "40481392")
 _in_icu = among("visit_detail_concept_id", *_ICU)
 _icu_start, _icu_end = _start("visit_detail"), _time("visit_detail_end")
@@ -114,8 +115,8 @@ def _died(rows: Rows, data: Context) -> np.ndarray:
     went_to = either(
         filled("discharged_to_concept_id"), id_in("discharged_to_concept_id"), id_in("discharge_to_concept_id")
     )(rows, data)
-    by_date: np.ndarray = within(of("death", "person_id", _death), _start("visit"), _time("visit_end"))(rows, data)
-    return np.where(went_to.isna() | (went_to == "0"), by_date, went_to == "4216643")
+    by_date = within(of("death", "person_id", _death), _start("visit"), _time("visit_end"))(rows, data)
+    return (went_to == "4216643") | (went_to.isna() | (went_to == "0")) & by_date
 
 
 def _moments(rows: Rows, data: Context, time: Field) -> list[tuple]:

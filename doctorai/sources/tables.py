@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['File', 'Data', 'Chunk', 'MAX_LINE_BYTES', 'CHUNK_ROWS', 'HEADER_LINES', 'ATTRS_KEY', 'TABLE_FILE', 'name_key',
-           'Table', 'reading', 'TextTable', 'ParquetTable', 'to_cells', 'FrameTable', 'find_files', 'open_table']
+           'Table', 'reading', 'note_beside', 'TextTable', 'ParquetTable', 'to_cells', 'FrameTable', 'find_files',
+           'open_table']
 
 # %% ../../nbs/sources/tables.ipynb #06c6172f
 import codecs
@@ -99,7 +100,20 @@ def _header_score(cells: Sequence[str], expected: Collection[str]) -> tuple[int,
     matches = len(keys & {name_key(name) for name in expected})
     return matches, 0 if matches > 1 else len(keys)
 
-# %% ../../nbs/sources/tables.ipynb #6e183c58
+# %% ../../nbs/sources/tables.ipynb #69f73a66
+def note_beside(file: Path) -> Path:
+    "Where the `attrs` of a prepared text file are kept."
+    return file.with_name(f"{file.name}.about.json")
+
+
+def _noted_attrs(file: File) -> dict:
+    if not (isinstance(file, Path) and note_beside(file).is_file()):
+        return {}
+    with reading(note_beside(file)):
+        note = json.loads(note_beside(file).read_bytes())
+    return note["attrs"] if isinstance(note, dict) and note.get("bytes") == file.stat().st_size else {}
+
+# %% ../../nbs/sources/tables.ipynb #4eaae8af
 class TextTable(Table):
     "CSV, TSV and the like, perhaps compressed."
 
@@ -123,7 +137,7 @@ class TextTable(Table):
                 for separator in ",\t;|"
             ]
         self.header_line, self.separator, names = max(candidates, key=lambda line: _header_score(line[2], expected))
-        self.columns = [name.strip() for name in names]
+        self.columns, self.attrs = [name.strip() for name in names], _noted_attrs(file)
 
     def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
         names = [str(place) for place in range(len(self.columns))]
@@ -249,11 +263,11 @@ def _best_sheet(file: File, expected: Collection[str]) -> FrameTable:
     sheet = sheets[title]
     return FrameTable(sheet[place + 1 :].set_axis(list(sheet.iloc[place]), axis=1), str(file), place + 2)
 
-# %% ../../nbs/sources/tables.ipynb #95ebff5f
+# %% ../../nbs/sources/tables.ipynb #7719ff1e
 TABLE_FILE = re.compile(r"(?i)(.*?)\.(?:(?:csv|tsv|txt|tab|psv)(?:\.gz|\.bz2|\.zst)?|parquet|pq|xlsx|tar\.gz|tgz)")
 
 
-def _within(path: Path, depth: int = 4) -> Iterator[File]:
+def _within(path: Path, depth: int = 5) -> Iterator[File]:
     with reading(path):
         if path.is_dir():
             for child in sorted(path.iterdir()) if depth else []:

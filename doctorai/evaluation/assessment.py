@@ -5,53 +5,82 @@
 # %% auto #0
 __all__ = ['Assessment', 'assess']
 
-# %% ../../nbs/evaluation/assessment.ipynb #be2dd3ec
+# %% ../../nbs/evaluation/assessment.ipynb #cbc4496f
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
 
-from .compare import Comparison, compare_predictions
-from .metrics import metrics
+from .evidence import Evidence, gather_evidence
 from .predictions import Predictions
+from .verdict import Verdict, judge
+from .wording import SMALL_CELL, interval_text
 
-# %% ../../nbs/evaluation/assessment.ipynb #4be68d75
-@dataclass(frozen=True)
-class Assessment:
-    "A model's figures beside the baselines."
+# %% ../../nbs/evaluation/assessment.ipynb #e88b8038
+def _records(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
+    if table is None:
+        return None
+    table = table[table["patients"] >= SMALL_CELL] if "patients" in table else table
+    return json.loads(table.reset_index(drop=table.index.names == [None]).to_json(orient="records"))
 
-    model: str
-    patients: int
-    comparison: Comparison
-    metrics: pd.Series
-    gaps: pd.Series | None
+
+def _by_name(table: pd.DataFrame | None) -> dict[str, Any] | None:
+    return None if table is None else json.loads(table.to_json(orient="index"))
+
+
+@dataclass(repr=False)
+class Assessment(Evidence):
+    "A model's figures beside the baselines, and what they amount to."
+
+    @property
+    def verdict(self) -> Verdict:
+        "The figures in plain words."
+        return judge(self)
 
     def text(self) -> str:
-        "The model beside the baselines, for the terminal."
-        return repr(self.comparison) + ("\nWith so few patients the figures mean little." if self.patients < 50 else "")
+        "The model beside the baselines, and the verdict, for the terminal."
+        verdict = self.verdict
+        lines = [*verdict.findings, *(f"Caution: {caution}" for caution in verdict.cautions)]
+        if self.gaps is not None:
+            r2, days = (interval_text(*figure) for figure in self.gaps[["value", "low", "high"]].to_numpy()[:2])
+            lines.append(f"Time to the next visit, given a return: R2 of log days {r2}; median error in days {days}.")
+        bullets = (fill(line, 110, initial_indent="- ", subsequent_indent="  ") for line in lines)
+        return "\n".join([repr(self.comparison), "", verdict.headline, *bullets])
+
+    def __repr__(self) -> str:
+        return self.text()
 
     def to_json(self) -> dict[str, Any]:
         "The figures as plain values, with null for those that are undefined."
         return {
-            "model": self.model,
-            "patients": self.patients,
+            **{
+                name: getattr(self, name)
+                for name in ("model", "mode", "scored", "patients", "predictions", "threshold")
+            },
+            "verdict": asdict(self.verdict),
             "metrics": json.loads(self.metrics.to_json()),
-            "comparison": json.loads(self.comparison.reset_index().to_json(orient="records")),
+            "intervals": _by_name(self.intervals[["low", "high"]]),
+            "comparison": _records(self.comparison),
+            "calibration": _by_name(self.calibration),
+            "calibration_curve": _records(self.calibration_curve),
+            "recall_breakdown": _records(self.breakdown),
+            "classes": _records(self.classes),
+            "subgroups": _records(self.fairness and self.fairness.groups),
+            "subgroup_gaps": _records(self.fairness and self.fairness.gaps),
+            "gaps": _by_name(self.gaps),
         }
 
-# %% ../../nbs/evaluation/assessment.ipynb #59621017
+# %% ../../nbs/evaluation/assessment.ipynb #d4bf77b4
 def assess(
     models: Mapping[str, Predictions],  # By name; the first is the main one
-    baselines: Mapping[str, Predictions],  # By name; may be empty
+    baselines: Mapping[str, Predictions] | None = None,  # By name
     *,
-    scored: str,  # Whom the rows belong to, such as "test patients"
+    scored: str = "patients",  # Whom the rows belong to, such as "test patients"
     threshold: float | None = None,  # The main model's, chosen on validation patients
     gaps: Predictions | None = None,  # Log days to the next visit
 ) -> Assessment:
     "Evaluate the first of `models`, beside the others and the baselines."
-    name, main = next(iter(models.items()))
-    figures = metrics(main, threshold)
-    comparison = compare_predictions(models, baselines, scored)
-    return Assessment(name, main.n_patients, comparison, figures, None if gaps is None else metrics(gaps))
+    return Assessment(**vars(gather_evidence(models, baselines or {}, scored, threshold, gaps)))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_GROUPS', 'NOT_RECORDED', 'SMALL_GROUP', 'Fairness', 'fairness']
 
-# %% ../../nbs/evaluation/fairness.ipynb #53a09025
+# %% ../../nbs/evaluation/fairness.ipynb #6b948447
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -17,12 +17,12 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError, examples
 from .intervals import FEWEST_PATIENTS, RESAMPLES, Resampled, bootstrap
-from .metrics import headline_names, statistic
+from .metrics import checked_threshold, headline_names, statistic
 from .predictions import Predictions
 from .reliability import Claims, claims
 from .weighted import Sample, Statistic
 
-# %% ../../nbs/evaluation/fairness.ipynb #39aa155a
+# %% ../../nbs/evaluation/fairness.ipynb #7706ea24
 MOST_GROUPS = 50
 NOT_RECORDED = "not recorded"
 
@@ -35,6 +35,8 @@ def _attributes(predictions: Predictions, by: Any) -> dict[str, pd.Series]:
         if by not in known:
             raise InputError(f"There is no attribute {by!r}; there are: {examples(known, 20) or 'none'}.")
         return {by: known[by]}
+    if isinstance(by, pd.DataFrame):
+        return {name: values for column in by for name, values in _attributes(predictions, by[column]).items()}
     name = str(getattr(by, "name", None) or "group")
     if isinstance(by, pd.Series) and (by.index.name == "subject_id" or by.index.inferred_type == "string"):
         by, subjects = by.set_axis(by.index.astype(str)), predictions.ids["subject_id"].astype(str)
@@ -55,7 +57,7 @@ def _groups(attribute: str, values: pd.Series) -> Iterator[tuple[str, np.ndarray
         if (rows := (names == name)[groups.codes]).any():
             yield name, rows
 
-# %% ../../nbs/evaluation/fairness.ipynb #d4285aa5
+# %% ../../nbs/evaluation/fairness.ipynb #d0bcdc8c
 SMALL_GROUP = 30
 _RATES = ("flagged", "recall", "false_positive_rate", "precision")
 
@@ -64,7 +66,7 @@ def _rests_on(predictions: Predictions, rows: np.ndarray, name: str, threshold: 
     if predictions.mode != "binary":
         return predictions.patients_in(rows)
     case = np.asarray(predictions.truth) != 0
-    flagged = predictions.held_scores[:, 0] >= (0.5 if threshold is None else threshold)
+    flagged = predictions.held_scores[:, 0] >= checked_threshold(threshold)
     parts = {"recall": [case], "precision": [flagged], "false_positive_rate": [~case], "specificity": [~case]}
     parts |= {"auroc": [case, ~case], "average_precision": [case], "f1": [case]}
     return min(predictions.patients_in(rows & part) for part in parts.get(name, [rows]))
@@ -112,7 +114,7 @@ def _gap(figures: dict[_Key, Resampled], fewest: int, level: float) -> dict[str,
     margin = max(reach, 1) * np.sqrt(spread**2 * n / (n - 3) + 2 * _is_share(high[2]) / n**2)
     return gap | {"low": max(0.0, (sizes - margin).max()), "high": (sizes + margin).max()}
 
-# %% ../../nbs/evaluation/fairness.ipynb #e811f5bf
+# %% ../../nbs/evaluation/fairness.ipynb #a843ed46
 @dataclass(frozen=True)
 class Fairness:
     "What `fairness` found."
@@ -127,7 +129,7 @@ class Fairness:
 
 def fairness(
     predictions: Predictions,  # Of any mode
-    by: str | pd.Series | ArrayLike | None = None,  # An attribute's name or values; by default each attribute in turn
+    by: str | pd.DataFrame | ArrayLike | None = None,  # An attribute's name, or values; by default each attribute
     threshold: float | None = None,  # The one in use; 0.5 by default
     *,
     names: Sequence[str] | None = None,  # Metrics; the headline ones by default

@@ -81,7 +81,7 @@ def bootstrap(
         for (key, each), values in zip(statistics.items(), draws, strict=True)
     }
 
-# %% ../../nbs/evaluation/intervals.ipynb #2c45fac8
+# %% ../../nbs/evaluation/intervals.ipynb #e61fa338
 def intervals(
     predictions: Predictions,  # Of any mode
     names: Sequence[str] | None = None,  # Metrics; the headline ones by default
@@ -92,7 +92,10 @@ def intervals(
     seed: int = 0,  # Of the resampling
 ) -> pd.DataFrame:
     "A row for each metric: its `value`, `low` and `high`."
-    statistics = {name: statistic(predictions, name, threshold) for name in names or headline_names(predictions)}
+    statistics = {
+        name: statistic(predictions, name, threshold)
+        for name in (headline_names(predictions) if names is None else names)
+    }
     resampled = bootstrap(statistics, predictions, resamples, seed)
     table = {name: figure.interval(level) for name, figure in resampled.items()}
-    return pd.DataFrame.from_dict(table, orient="index").rename_axis("metric")
+    return pd.DataFrame(table.values(), list(table), ["value", "low", "high"], float).rename_axis("metric")

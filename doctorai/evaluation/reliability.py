@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_CLAIMS', 'Claims', 'claims', 'calibration_curve', 'calibration_error', 'calibration_summary']
 
-# %% ../../nbs/evaluation/reliability.ipynb #f91a3960
+# %% ../../nbs/evaluation/reliability.ipynb #c6e12f3d
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.sparse import csc_array
 
 from ..errors import InputError
-from .intervals import FEWEST_PATIENTS, bootstrap
+from .intervals import FEWEST_PATIENTS, Resampled, bootstrap
 from .likelihood import fit_logistic, log_odds
 from .metrics import is_ranked_list
 from .predictions import Predictions
@@ -55,7 +55,7 @@ def claims(predictions: Predictions) -> Claims:
     row = rows.repeat(probability.shape[1])
     return Claims(probability.ravel().astype(float), happened.ravel() != 0, row, predictions.patient[row])
 
-# %% ../../nbs/evaluation/reliability.ipynb #2781a170
+# %% ../../nbs/evaluation/reliability.ipynb #0be3ccf7
 def _bins(probability: np.ndarray, bins: int, strategy: str) -> np.ndarray:
     if strategy not in ("uniform", "quantile") or bins < 1:
         raise InputError("Give at least one bin, and the strategy 'uniform' or 'quantile'.")
@@ -66,12 +66,16 @@ def _bins(probability: np.ndarray, bins: int, strategy: str) -> np.ndarray:
 
 
 def calibration_curve(
-    predictions: Predictions,  # With probabilities
+    predictions: Predictions,  # With probabilities, or of a regression
     bins: int = 10,  # Empty ones are left out
-    strategy: str = "uniform",  # Bins of equal width; "quantile" for equal numbers of claims
+    strategy: str = "uniform",  # Bins of equal width; "quantile" for equal numbers of claims, as in any regression
 ) -> pd.DataFrame:
-    "For each bin, the mean `predicted` probability, the `observed` share with its interval, and the counts."
-    made = claims(predictions)
+    "For each bin, the mean `predicted` probability or value, the `observed` mean with its interval, and the counts."
+    if is_value := predictions.mode == "regression":
+        truth, rows, strategy = np.asarray(predictions.truth), np.arange(len(predictions)), "quantile"
+        made = Claims(predictions.held_scores[:, 0], truth, rows, predictions.patient)
+    else:
+        made = claims(predictions)
     bin_of = _bins(made.probability, bins, strategy)
     statistics, table = {}, []
     for number in np.unique(bin_of):
@@ -79,7 +83,8 @@ def calibration_curve(
         statistics[number] = Sample(rows, made.patient[rows], predictions.n_patients).mean(made.happened)
         table.append((made.probability[rows].mean(), len(rows), predictions.patients_in(made.row[rows])))
     figures = zip(bootstrap(statistics, predictions).values(), table, strict=True)
-    bounds = [figure.among(patients).share_interval() for figure, (*_, patients) in figures]
+    interval = Resampled.interval if is_value else Resampled.share_interval
+    bounds = [interval(figure.among(patients)) for figure, (*_, patients) in figures]
     observed = pd.DataFrame(bounds, columns=["value", "low", "high"])
     curve = pd.DataFrame(table, columns=["predicted", "claims", "patients"]).join(observed)
     return curve.rename(columns={"value": "observed"})[["predicted", "observed", "low", "high", "claims", "patients"]]

@@ -5,35 +5,123 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../nbs/report/page.ipynb #a767a49e
+# %% ../../nbs/report/page.ipynb #6f9cf8ff
+import platform
+import sys
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from html import escape
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ..evaluation.assessment import Assessment
-from ..evaluation.wording import count_text
+from ..evaluation.drift import Drift
+from ..evaluation.wording import SMALL_CELL, count_text
+from ..files import written_whole
+from . import tables
+from .pictures import draw_history, image_source, pictures
+from .template import page_template
 
-# %% ../../nbs/report/page.ipynb #bfb97614
+# %% ../../nbs/report/page.ipynb #b0ead63e
+_SECTIONS = {
+    "cohort": "Patients",
+    "performance": "Performance",
+    "calibration": "Calibration",
+    "subgroups": "Subgroups",
+    "features": "What the model relies on",
+    "drift": "Changes in the data",
+    "training": "Training",
+    "limits": "Limits",
+    "settings": "Settings",
+}
+
+
+def _result_tables(assessment: Assessment) -> dict[str, tables.Table | None]:
+    if assessment.patients < SMALL_CELL:
+        return {}
+    made: dict[str, tables.Table | None] = {"comparison": tables.comparison_table(assessment)}
+    if assessment.rarer_outcome < SMALL_CELL:
+        return made
+    made["metrics"] = tables.metrics_table(assessment, list(assessment.metrics.index))
+    if assessment.mode == "binary" and assessment.threshold is not None:
+        made["at_threshold"] = tables.metrics_table(assessment, ["flagged", "recall", "specificity", "precision"])
+    if assessment.calibration is not None:
+        made["calibration"] = tables.calibration_table(assessment.calibration)
+    if assessment.breakdown is not None:
+        made["breakdown"] = tables.breakdown_table(assessment, assessment.breakdown)
+    if assessment.classes is not None:
+        made["classes"] = tables.class_table(assessment.classes)
+    if assessment.confusion is not None:
+        made["confusion"] = tables.confusion_table(assessment.confusion, assessment.classes)
+    if assessment.gaps is not None:
+        made["gaps"] = tables.gap_table(assessment.gaps)
+    if assessment.fairness is not None:
+        made["subgroups"] = tables.subgroup_table(assessment.fairness)
+        made["fairness"] = tables.fairness_table(assessment.fairness)
+    return made
+
+
+def _versions() -> str:
+    names = [name for name in ("doctorai", "torch", "fastai", "xgboost", "numpy", "pandas") if name in sys.modules]
+    return ", ".join(
+        [*(f"{name} {sys.modules[name].__version__}" for name in names), f"Python {platform.python_version()}"]
+    )
+
+# %% ../../nbs/report/page.ipynb #e5e08930
 def write_report(
-    path: str | Path,
-    assessment: Assessment,
+    path: str | Path,  # The HTML file, which is replaced
+    assessment: Assessment,  # From `assess`
     *,
-    title: str,
-    synthetic: bool,
-    cohort: pd.DataFrame,
-    left_out: Mapping[str, int],
-    history: pd.DataFrame | None = None,
-    importance: pd.DataFrame | None = None,
-    drift: Any = None,
-    settings: Mapping[str, object],
-    notes: Sequence[str] = (),
+    title: str = "Model report",  # The page's heading
+    synthetic: bool = False,  # Whether to say that the patients are made up
+    cohort: pd.DataFrame | None = None,  # Counts, with a row for each split; by default those of the scored patients
+    left_out: Mapping[str, int] | None = None,  # Rows and patients, by reason
+    history: pd.DataFrame | None = None,  # `epoch`, `train_loss` and `valid_loss`
+    importance: pd.DataFrame | None = None,  # `feature`, `description`, `importance`; `attrs["method"]` says how
+    drift: Drift | None = None,  # From `check_drift`
+    settings: Mapping[str, object] | None = None,  # What it takes to repeat the run; versions are added
+    notes: Sequence[str] = (),  # Further limits
 ) -> None:
     "Write the report as one self-contained HTML file."
-    lines = [*["Synthetic patients."] * synthetic, *notes, *(f"{key}: {value}" for key, value in settings.items())]
-    lines += [f"{reason}: {count_text(count)}" for reason, count in left_out.items()]
-    tables = [assessment.comparison.readable(), cohort.map(count_text), history, importance]
-    body = [f"<p>{escape(line)}</p>" for line in lines] + [table.to_html() for table in tables if table is not None]
-    Path(path).write_text(f"<!doctype html><meta charset=utf-8><h1>{escape(title)}</h1>{''.join(body)}", "utf-8")
+    if cohort is None:
+        cohort = pd.DataFrame({"patients": assessment.patients, "predictions": assessment.predictions}, ["Scored"])
+    made = defaultdict(lambda: None, _result_tables(assessment), cohort=tables.cohort_table(cohort))
+    has_detail, verdict = assessment.rarer_outcome >= SMALL_CELL, assessment.verdict
+    images = pictures(assessment) if has_detail else {}
+    if history is not None and len(history):
+        images["history"] = image_source(draw_history(history))
+    if importance is not None and len(importance):
+        made["importance"] = tables.importance_table(importance)
+    is_shown = {
+        "performance": made["comparison"],
+        "calibration": "calibration" in images,
+        "subgroups": has_detail,
+        "features": made["importance"],
+        "drift": drift,
+        "training": "history" in images,
+    }
+    drifted = ["These records differ from the training data: see “Changes in the data”."] * bool(
+        drift and drift.sentences
+    )
+    page = page_template().render(
+        title=title,
+        synthetic=synthetic,
+        model=assessment.model,
+        mode=assessment.mode,
+        scored=assessment.scored,
+        patients=count_text(assessment.patients),
+        predictions=count_text(assessment.predictions),
+        threshold=None if assessment.threshold is None else f"{100 * assessment.threshold:.3g}%",
+        verdict=verdict,
+        cautions=drifted + verdict.cautions,
+        sections={name: heading for name, heading in _SECTIONS.items() if is_shown.get(name, True)},
+        tables=made,
+        images=images,
+        left_out=[f"{count_text(count)} {reason}" for reason, count in (left_out or {}).items() if count],
+        method=None if importance is None else importance.attrs.get("method"),
+        drift=drift,
+        notes=notes,
+        settings={**(settings or {}), "versions": _versions()},
+    )
+    with written_whole(path) as temporary:
+        temporary.write_text(page, "utf-8")

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['FAHRENHEIT', 'CELSIUS', 'MIN_PATIENTS', 'MAX_VARIABLES', 'MAX_FACTS', 'MAX_STEPS', 'MAX_UNKNOWN_SHARE', 'Steps',
-           'Layout', 'refuse_long_histories']
+           'Layout', 'refuse_long_histories', 'with_a_step_each']
 
-# %% ../../nbs/data/layout.ipynb #298e1738
+# %% ../../nbs/data/layout.ipynb #34ac388b
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from .timeline import DAY, Timeline
-from .vocabulary import bags_of, fit_vocabulary, look_up, owners
+from .vocabulary import bags_of, fit_vocabulary, look_up, offsets_of, owners, ranges
 from ..errors import InputError, examples
 
 # %% ../../nbs/data/layout.ipynb #c73b42ba
@@ -77,7 +77,7 @@ MAX_VARIABLES, MAX_FACTS = 512, 256  # The most widespread are kept, as each is 
 MAX_STEPS = 10_000
 MAX_UNKNOWN_SHARE = 0.9
 
-# %% ../../nbs/data/layout.ipynb #ccbde413
+# %% ../../nbs/data/layout.ipynb #bf788aff
 @dataclass
 class Layout:
     "The names and scales of a model's inputs."
@@ -87,6 +87,7 @@ class Layout:
     flags: list[str] = field(default_factory=list)  # Facts that a patient has or not
     numbers: list[str] = field(default_factory=list)  # Facts with a value
     features: list[str] = field(default_factory=list)  # Numbers that come with each sample
+    entities: list[str] = field(default_factory=list)  # Medical entities of notes
     has_gaps: bool = False
     has_ages: bool = False
     scales: dict[str, list[float]] = field(default_factory=dict)
@@ -210,3 +211,14 @@ def refuse_long_histories(subject_ids: np.ndarray, lengths: np.ndarray) -> None:
             f"Subject {subject_ids[lengths.argmax()]!r} has {lengths.max():,} visits and the limit is {MAX_STEPS:,}; "
             "add a 'visit_id' column that groups their rows, or check column 'subject_id'."
         )
+
+# %% ../../nbs/data/layout.ipynb #a6bfa457
+def with_a_step_each(steps: Steps) -> Steps:
+    "The same samples, with an empty step for any that has none."
+    lengths = np.diff(steps.offsets)
+    if lengths.all():
+        return steps
+    offsets = offsets_of(np.maximum(lengths, 1))
+    moved_to, time = ranges(offsets[:-1], lengths), np.full(offsets[-1], np.nan)
+    time[moved_to] = steps.time
+    return steps._replace(offsets=offsets, time=time, step=moved_to[steps.step])

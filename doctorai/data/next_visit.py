@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NextVisitTask', 'next_visit_cohort']
 
-# %% ../../nbs/data/next_visit.ipynb #023b3a1f
+# %% ../../nbs/data/next_visit.ipynb #c70a0bac
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .cohort import Cohort, Task, attributes_of
-from .layout import Layout, Steps, refuse_long_histories
+from .cohort import Cohort, Encoded, Task, attributes_of
+from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
 from .samples import Samples
 from .splits import SplitRule
 from .timeline import DAY, MIN_GAP, Timeline, group_visits
@@ -54,18 +54,7 @@ def _visit_steps(timeline: Timeline, is_target: np.ndarray, usable: np.ndarray, 
     is_value, no_features = (timeline.is_measurement & ~is_target)[rows], pd.DataFrame(index=range(len(lengths)))
     return Steps(np.arange(len(lengths)), offsets_of(lengths), visits.time[is_step], rows, step, is_value, no_features)
 
-# %% ../../nbs/data/next_visit.ipynb #b8f568a7
-def _with_a_step_each(steps: Steps) -> Steps:
-    "The same samples, with an empty step for any that has none."
-    lengths = np.diff(steps.offsets)
-    if lengths.all():
-        return steps
-    offsets = offsets_of(np.maximum(lengths, 1))
-    moved_to, time = ranges(offsets[:-1], lengths), np.full(offsets[-1], np.nan)
-    time[moved_to] = steps.time
-    return steps._replace(offsets=offsets, time=time, step=moved_to[steps.step])
-
-# %% ../../nbs/data/next_visit.ipynb #9845be8b
+# %% ../../nbs/data/next_visit.ipynb #9071e60e
 @dataclass
 class NextVisitTask(Task):
     "Predict the codes of each patient's next visit, and the days until it."
@@ -90,12 +79,12 @@ class NextVisitTask(Task):
 
     def _steps(self, timeline: Timeline, usable: np.ndarray, left_out: Counter) -> Steps:
         is_target = _is_target(timeline, self.target_kinds)
-        return _with_a_step_each(_visit_steps(timeline, is_target, usable, left_out))
+        return with_a_step_each(_visit_steps(timeline, is_target, usable, left_out))
 
     def _encode(self, timeline: Timeline, steps: Steps, left_out: Counter) -> Samples:
         about = attributes_of(timeline, steps.subject).assign(subject_id=timeline.subject_ids)
         inputs = self.layout.encode(timeline, steps, left_out)
-        return Samples(about, steps.offsets, *inputs, label_of_code=self.label_of_code, n_labels=len(self.labels))
+        return Samples(about, steps.offsets, *inputs, {}, False, self.label_of_code, len(self.labels), steps.time)
 
     def _target_labels(self, timeline: Timeline, steps: Steps) -> tuple[list[str], np.ndarray]:
         "Label names, and the label of each input row (-1 if it is no target)."
@@ -131,12 +120,20 @@ class NextVisitTask(Task):
         )
         return samples, returned
 
-    def past_visits(self, timeline: Timeline, usable: np.ndarray, left_out: Counter) -> Samples:
-        "Samples for scoring the model on the visits that followed, from the `usable` rows."
-        return self._with_targets(timeline, self._steps(timeline, usable, left_out), left_out)[0]
+    def labelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
+        "Samples for scoring the model on the visits that followed."
+        steps = self._all_steps(timeline, labels, left_out)
+        return Encoded(self._with_targets(timeline, steps, left_out)[0], steps.rows)
 
-    def after_last_visit(self, timeline: Timeline, left_out: Counter) -> Samples:
+    def unlabelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "A sample for every subject, in the order of the table, that predicts the visit after their last."
+        steps = self._all_steps(timeline, labels, left_out)
+        samples, order = self._encode(timeline, steps, left_out), pd.unique(timeline.subject)
+        return Encoded(samples if (np.diff(order) > 0).all() else samples.take(order), steps.rows)
+
+    def _all_steps(self, timeline: Timeline, labels: Any, left_out: Counter) -> Steps:
+        if labels is not None:
+            raise InputError("This model predicts next visits, which need no label table; leave out --labels.")
         is_event = ~timeline.is_fact & ~timeline.is_reserved
         if is_event.any() and not _is_target(timeline, self.target_kinds).any():
             raise InputError(
@@ -144,10 +141,9 @@ class NextVisitTask(Task):
                 f"{examples(timeline.code_names[pd.unique(timeline.code[is_event])])}; spell them as in training, "
                 f"such as {examples(self.layout.codes)}."
             )
-        steps = self._steps(timeline, np.ones(len(timeline.time), bool), left_out)
-        return self._encode(timeline, steps, left_out).take(pd.unique(timeline.subject))
+        return self._steps(timeline, np.ones(len(timeline.time), bool), left_out)
 
-# %% ../../nbs/data/next_visit.ipynb #1b6ba597
+# %% ../../nbs/data/next_visit.ipynb #ac34aa5d
 def next_visit_cohort(
     events: Any,  # An event table, or anything else that `read_events` takes
     group: Any = None,  # Predict groups of codes: "ccs", "ccsr", "icd3", a file or a dict
@@ -185,13 +181,14 @@ def next_visit_cohort(
     names, name = task._target_labels(timeline, steps)
     subject = timeline.subject[steps.rows]
     task.labels = fit_vocabulary(names, np.where(is_train[subject], name, -1), subject)
+    training_rows = steps.rows[is_train[subject]]
     del name, subject
     if task.code_groups:
         unmapped = np.array(task.labels_of(timeline.code_names.tolist()), object) == timeline.code_names
         kept = unmapped[timeline.code] & _is_target(timeline, kinds)
         left_out["rows from grouping, as the map lacks their code (each stays a label of its own)"] += int(kept.sum())
     samples, subjects = task._with_targets(timeline, steps, left_out)
-    cohort = Cohort.divide(task, samples, splits[subjects], left_out, events)
+    cohort = Cohort.divide(task, samples, splits[subjects], left_out, timeline, training_rows)
     truth = cohort["train"].targets["labels"]
     task.base_rates = (np.bincount(truth.indices, minlength=len(task.labels)) / truth.shape[0]).tolist()
     if task.layout.has_gaps:

@@ -28,7 +28,7 @@ def _label_rows(labels: csr_array, unknown: np.ndarray) -> np.ndarray:
     rows[slots < known[:, None]] = labels.indices
     return rows
 
-# %% ../../nbs/data/samples.ipynb #3e35a5f6
+# %% ../../nbs/data/samples.ipynb #ee90f2f1
 @dataclass(frozen=True, eq=False)
 class Samples:
     "Sequences of steps, and what is to be predicted from them."
@@ -41,6 +41,7 @@ class Samples:
     every_step: bool = False  # Predict after every step, or only after the last
     label_of_code: np.ndarray | None = None  # For next visits: what `label_history` needs
     n_labels: int = 0
+    times: np.ndarray | None = None  # Of each step, to name it in an explanation; never an input
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -57,7 +58,8 @@ class Samples:
 
     def take(self, index: np.ndarray) -> "Samples":
         "The samples at these positions."
-        return replace(self._arrays_at(index), about=self.about.iloc[index].reset_index(drop=True))
+        times = None if self.times is None else self.times[ranges(self.offsets[index], self.lengths[index])]
+        return replace(self._arrays_at(index), about=self.about.iloc[index].reset_index(drop=True), times=times)
 
     def _arrays_at(self, index: np.ndarray) -> "Samples":
         lengths = self.offsets[index + 1] - self.offsets[index]

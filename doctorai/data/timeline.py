@@ -39,11 +39,13 @@ def _numbered(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     position[used] = np.arange(len(used))
     return names[used], position[codes]
 
-# %% ../../nbs/data/timeline.ipynb #b8edb4a5
+# %% ../../nbs/data/timeline.ipynb #c58ee88c
 class Timeline:
     "The columns of an event table as arrays of numbers."
 
-    def __init__(self, events: pd.DataFrame):
+    def __init__(self, events: pd.DataFrame | None):  # From `read_events`; None for no events at all
+        if events is None:
+            events = pd.DataFrame({"subject_id": [], "code": []}, dtype="str").astype("category")
         self.events, self.dated = events, "time" in events
         self.subject_ids, self.subject = _numbered(events["subject_id"])
         self.code_names, self.code = _numbered(events["code"])
@@ -81,6 +83,15 @@ class Timeline:
         of_subject = np.full(len(self.subject_ids), -1, np.int32)
         np.maximum.at(of_subject, self.subject, split)
         return np.append(names, None)[of_subject]
+
+    def some_patients(self, rows: np.ndarray, most: int = 10_000) -> pd.DataFrame:
+        "The codes and values among `rows`, each once, of at most `most` patients spread evenly over the ids."
+        is_wanted, is_kept = np.zeros(len(self.events), bool), np.zeros(len(self.subject_ids), bool)
+        is_wanted[rows] = True
+        subjects = np.flatnonzero(np.bincount(self.subject[rows]))
+        is_kept[subjects[:: len(subjects) // most + 1]] = True
+        columns = [name for name in ("subject_id", "code", "numeric_value", "unit") if name in self.events]
+        return self.events.loc[is_wanted & is_kept[self.subject] & ~self.is_reserved, columns]
 
     def ages(self, subjects: np.ndarray, times: np.ndarray) -> np.ndarray:
         "Years of age, up to 90; NaN where no birth is known by then or the subject is -1."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Architecture', 'Network']
 
-# %% ../../nbs/models/network.ipynb #cab13518
+# %% ../../nbs/models/network.ipynb #67eace14
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,30 +14,40 @@ from torch import Tensor, nn
 
 from ..data.cohort import Task
 from ..data.next_visit import NextVisitTask
+from ..data.outcomes import OutcomeTask
+from ..errors import InputError
 from .dropout import LockedDropout
 from .embedding import StepEmbedding
 from .gru import WeightDropGRU
 from .heads import GapHead, NextCodesHead
+from .outcomes import OutcomeHead
 from .scores import CodeScores
 
-# %% ../../nbs/models/network.ipynb #102b51e0
+# %% ../../nbs/models/network.ipynb #da893063
 @dataclass
 class Architecture:
-    "The sizes and dropout rates of a network."
+    "The sizes and dropout rates of a network. It is saved with the model."
 
+    encoder: str = "gru"
     embedding_size: int = 200
     hidden_sizes: Sequence[int] = (200, 200)  # One for each layer
     code_dropout: float = 0.0  # Whole codes, before the embedding
-    input_dropout: float = 0.2  # Locked, after the embedding
+    input_dropout: float = 0.3  # Locked, after the embedding
     hidden_dropout: float = 0.1  # Locked, between layers
     weight_dropout: float = 0.2  # On recurrent weights
-    output_dropout: float = 0.2  # Locked, before the head
+    output_dropout: float = 0.3  # Before the head
+    skip: bool = True  # The head also sees the step's own embedding
     history: bool = True  # Next visits: add the history term
-    skip: float = 1.0
+    pooling: Sequence[str] = ("last", "mean", "max")  # Outcomes: how states are summarised
+    notes: str = "conv"  # Outcomes: how note entities are read, if there are any
 
-# %% ../../nbs/models/network.ipynb #79c7421c
+    def __post_init__(self) -> None:
+        if min(self.embedding_size, *self.hidden_sizes, len(self.hidden_sizes)) < 1:
+            raise InputError(f"Sizes are {self.embedding_size} and {self.hidden_sizes}; give layers of 1 or more.")
+
+# %% ../../nbs/models/network.ipynb #8135fbcd
 class Network(nn.Module):
-    "The model of a task."
+    "The model of a task. For next visits it returns `CodeScores`; for outcomes, a row of logits for each sample."
 
     def __init__(self, task: Task, architecture: Architecture):
         super().__init__()
@@ -45,14 +55,29 @@ class Network(nn.Module):
         self.embedding = StepEmbedding(task.layout, a.embedding_size, a.code_dropout)
         self.input_dropout, self.output_dropout = LockedDropout(a.input_dropout), LockedDropout(a.output_dropout)
         self.encoder = WeightDropGRU(a.embedding_size, a.hidden_sizes, a.weight_dropout, a.hidden_dropout)
-        assert isinstance(task, NextVisitTask)
-        self.head = NextCodesHead(self.encoder.output_size, task.base_rates, a.history)
-        self.gap_head = GapHead(self.encoder.output_size, task.typical_log_gap) if task.layout.has_gaps else None
+        size = self.encoder.output_size
+        self.skip: nn.Module | None = None
+        if a.skip:
+            self.skip = nn.Identity() if size == a.embedding_size else nn.Linear(a.embedding_size, size, bias=False)
+        self.head: NextCodesHead | OutcomeHead
+        self.gap_head: GapHead | None = None
+        if isinstance(task, OutcomeTask):
+            self.head = OutcomeHead(task, size, a.pooling, a.output_dropout)
+        elif isinstance(task, NextVisitTask):
+            self.head = NextCodesHead(size, task.base_rates, a.history)
+            self.gap_head = GapHead(size, task.typical_log_gap) if task.layout.has_gaps else None
 
-    def forward(self, batch: dict[str, Tensor]) -> CodeScores:
-        sample = torch.repeat_interleave(batch["lengths"])
-        x = self.input_dropout(self.embedding(batch), sample)
-        states = self.output_dropout(self.encoder(x, batch["lengths"]) + x * self.architecture.skip, sample)
+    def states(self, batch: dict[str, Tensor]) -> Tensor:
+        "steps × size: what is known of the patient after each step."
+        x = self.input_dropout(self.embedding(batch), torch.repeat_interleave(batch["lengths"]))
+        states = self.encoder(x, batch["lengths"])
+        return states if self.skip is None else states + self.skip(x)
+
+    def forward(self, batch: dict[str, Tensor]) -> CodeScores | Tensor:
+        states = self.states(batch)
+        if isinstance(self.head, OutcomeHead):
+            return self.head(states, batch)
+        states = self.output_dropout(states, torch.repeat_interleave(batch["lengths"]))
         if len(batch["rows"]) < len(states):
             states = states.index_select(0, batch["rows"])
         scores = self.head(states, batch)

@@ -20,7 +20,7 @@ from ..data.samples import NO_LABEL
 # %% ../../nbs/models/scores.ipynb #e4535396
 CPU_CHUNK_CELLS, GPU_CHUNK_CELLS = 1 << 20, 1 << 26
 
-# %% ../../nbs/models/scores.ipynb #e121a569
+# %% ../../nbs/models/scores.ipynb #41606bcd
 @dataclass
 class CodeScores:
     "The logit of every label for every prediction, in factored form."
@@ -60,9 +60,10 @@ class CodeScores:
         "Each label's risk, a chunk of rows at a time."
         return (logits.sigmoid() for *_, logits in self.chunks())
 
-    def top(self, k: int) -> Tensor:
-        "The `k` likeliest labels of each prediction, best first."
-        return torch.cat([logits.topk(min(k, len(self.bias))).indices for *_, logits in self.chunks()])
+    def top(self, k: int) -> tuple[Tensor, Tensor]:
+        "The `k` likeliest labels of each prediction, best first, and their risks."
+        best = [logits.topk(min(k, len(self.bias))) for *_, logits in self.chunks()]
+        return torch.cat([each.indices for each in best]), torch.cat([each.values for each in best]).sigmoid()
 
     def cross_entropy(self, labels: Tensor) -> Tensor:
         "The cross-entropy of the per-label sigmoids, summed over labels and averaged over predictions."

@@ -14,16 +14,14 @@ from ..data.cohort import Task
 from ..data.samples import Batch, Samples
 from ..data.vocabulary import owners
 from ..evaluation.predictions import Predictions, chunk_rows
-from .predictor import Predictor, State, predictions_of
+from .predictor import Predictor, predictions_of
 
 # %% ../../nbs/training/baselines.ipynb #e01dbb67
 NEXT_VISIT_BASELINES = ("last visit", "own history", "most common")
 
-# %% ../../nbs/training/baselines.ipynb #96e3f5e7
+# %% ../../nbs/training/baselines.ipynb #d839dd50
 class Baseline(Predictor):
     "A rule that needs no training."
-
-    kind = "baseline"
 
     def __init__(self, task: Task, name: str):
         self.name, self.rates = name, np.array(task.base_rates, np.float32)
@@ -40,9 +38,6 @@ class Baseline(Predictor):
                 lift = batch["history_ago"][pairs] == 0 if self.name == "last visit" else batch["history_counts"][pairs]
                 scores[owners(offsets), batch["history_labels"][pairs]] += 2 * lift  # More than any rate
             yield scores
-
-    def state(self) -> State:
-        return {"name": self.name}, {}
 
 # %% ../../nbs/training/baselines.ipynb #e979072a
 def baseline_predictions(task: Task, samples: Samples) -> dict[str, Predictions]:

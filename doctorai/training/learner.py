@@ -5,39 +5,43 @@
 # %% auto #0
 __all__ = ['CohortLearner']
 
-# %% ../../nbs/training/learner.ipynb #944f6ff8
+# %% ../../nbs/training/learner.ipynb #71c584c3
 from typing import Any
 
+from ..data.cohort import Cohort
 from ..data.samples import Samples
+from ..errors import InputError
+from ..evaluation.calibration import Calibrator, choose_threshold, fit_calibrator
+from ..evaluation.drift import Profile
 from ..evaluation.predictions import Predictions
 from .baselines import baseline_predictions
 from .model import Model
-from .predictor import Predictor, gap_predictions_of
+from .predictor import Predictor, gap_predictions_of, predictions_of
 
-# %% ../../nbs/training/learner.ipynb #ab1ea57f
+# %% ../../nbs/training/learner.ipynb #481f46c4
 class CohortLearner:
-    "A predictor with the DataLoaders that it learns from."
+    "What networks, trees and ensembles have in common."
 
-    dls: Any
+    cohort: Cohort
+    calibrator = Calibrator()
+    threshold: float | None = None
 
     def predictor(self) -> Predictor:
         "What has been learnt so far."
         raise NotImplementedError
 
-    def as_model(self) -> Model:
-        "The model as it is now, apart from its data. Further training does not change it."
-        return Model(self.dls.task, self.predictor().snapshot())
-
-    def _samples(self, split: Any) -> Samples:
-        return self.dls.cohort[split] if isinstance(split, str) else split.dataset
-
     def has_split(self, split: str) -> bool:
         "Whether any patient is in this split."
-        return len(self.dls.cohort.splits.get(split, ())) > 0
+        return len(self.cohort.splits.get(split, ())) > 0
+
+    def _samples(self, split: Any) -> Samples:
+        return self.cohort[split] if isinstance(split, str) else split.dataset
 
     def predictions(self, split: Any = "valid") -> Predictions:
-        "The predictions for a split, given by name or as a loader."
-        return self.as_model().predictions(self._samples(split))
+        "The predictions for a split, given by name or as a loader. Further training does not change them."
+        samples = self._samples(split)
+        name = next((name for name, each in self.cohort.splits.items() if each is samples), None)
+        return predictions_of(self.predictor().snapshot(), self.cohort.task, samples, self.calibrator.apply, name)
 
     def gap_predictions(self, split: Any = "valid") -> Predictions:
         "The predicted log days to each next visit."
@@ -45,4 +49,30 @@ class CohortLearner:
 
     def baselines(self, split: Any = "valid") -> dict[str, Predictions]:
         "The predictions of the simple baselines, for the same rows."
-        return baseline_predictions(self.dls.task, self._samples(split))
+        return baseline_predictions(self.cohort.task, self._samples(split))
+
+    def calibrate(self, method: str = "auto") -> None:
+        "Fit a calibration and choose a threshold on the validation patients. Further training discards both."
+        if not self.has_split("valid"):
+            raise InputError("Calibration needs validation patients and there are none; give a 'valid' split.")
+        self.forget_calibration()
+        raw = self.predictions("valid")
+        self.calibrator = fit_calibrator(raw, method)
+        self.threshold = choose_threshold(self.calibrator.calibrate(raw))
+
+    def forget_calibration(self) -> None:
+        "Go back to the predictor's own scores."
+        self.calibrator, self.threshold = Calibrator(), None
+
+    def as_model(self) -> Model:
+        "The model as it is now, apart from its data. Further training does not change it."
+        cohort, profile = self.cohort, None
+        if cohort.training_events is not None and len(cohort.training_events):
+            scores = self.predictions("valid") if self.has_split("valid") else None
+            profile = Profile.from_events(cohort.training_events, scores)
+        about = {"synthetic": cohort.synthetic}
+        return Model(cohort.task, self.predictor().snapshot(), self.calibrator, self.threshold, profile, about)
+
+    def predict(self, events: Any, labels: Any = None, top: int = 30) -> Any:
+        "Predictions for new patients, as from `Model.predict`."
+        return Model(self.cohort.task, self.predictor(), self.calibrator).predict(events, labels, top)

@@ -12,11 +12,11 @@ from fastai.learner import Metric
 
 from ..evaluation.metrics import higher_is_better, metric
 
-# %% ../../nbs/training/metrics.ipynb #2ffd9d47
+# %% ../../nbs/training/metrics.ipynb #8733797f
 DEFAULT_METRICS = {
     "next-visit": ("recall@10", "recall@20", "recall@30"),
     "binary": ("auroc", "average_precision"),
-    "multiclass": ("accuracy", "f1_macro"),
+    "multiclass": ("accuracy", "macro_f1"),
     "multilabel": ("auroc",),
     "regression": ("rmse", "r2"),
 }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NetworkPredictor']
 
-# %% ../../nbs/training/network_predictor.ipynb #d2f84d6f
+# %% ../../nbs/training/network_predictor.ipynb #62de7f3e
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import asdict
@@ -22,9 +22,10 @@ from ..data.samples import Batch
 from ..errors import InputError
 from ..models.losses import probabilities_of
 from ..models.network import Architecture, Network
+from ..models.scores import CodeScores
 from .predictor import Predictor, State
 
-# %% ../../nbs/training/network_predictor.ipynb #53ec5570
+# %% ../../nbs/training/network_predictor.ipynb #2d8859c9
 class NetworkPredictor(Predictor):
     "Runs a module on batches, without dropout or gradients."
 
@@ -58,18 +59,23 @@ class NetworkPredictor(Predictor):
     def log_gaps(self, batch: Batch) -> np.ndarray:
         return self._output(batch).log_gaps.cpu().numpy() if self.predicts_gaps else super().log_gaps(batch)
 
+    def top(self, batch: Batch, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        output = self._output(batch)
+        if not isinstance(output, CodeScores):
+            return super().top(batch, k)
+        labels, risks = (tensor.cpu().numpy() for tensor in output.top(k))
+        return labels, risks, None if output.log_gaps is None else output.log_gaps.cpu().numpy()
+
     def snapshot(self) -> "NetworkPredictor":
         return NetworkPredictor(self.task, deepcopy(self.module), self.padded)
 
     def state(self) -> State:
         if type(self.module) is not Network:
-            raise InputError(
-                f"save_model cannot rebuild your own module {type(self.module).__name__}; use learn.save for its weights."
-            )
+            name = type(self.module).__name__
+            raise InputError(f"save_model cannot rebuild your own module {name}; use learn.save for its weights.")
         weights = {name: tensor.detach().cpu().clone() for name, tensor in self.module.state_dict().items()}
-        return {"architecture": asdict(self.module.architecture)}, {
-            "weights.safetensors": safetensors.torch.save(weights)
-        }
+        files = {"weights.safetensors": safetensors.torch.save(weights)}
+        return {"architecture": asdict(self.module.architecture)}, files
 
     @classmethod
     def load(cls, task: Task, state: State) -> "NetworkPredictor":

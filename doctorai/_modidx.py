@@ -1527,6 +1527,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'doctorai/training/networks.py'),
                                             'doctorai.training.networks.network_learner': ( 'training/networks.html#network_learner',
                                                                                             'doctorai/training/networks.py')},
+            'doctorai.training.notes': { 'doctorai.training.notes.prepare_notes': ( 'training/notes.html#prepare_notes',
+                                                                                    'doctorai/training/notes.py')},
             'doctorai.training.optimizer': { 'doctorai.training.optimizer.FusedAdam': ( 'training/optimizer.html#fusedadam',
                                                                                         'doctorai/training/optimizer.py'),
                                              'doctorai.training.optimizer.FusedAdam.__init__': ( 'training/optimizer.html#fusedadam.__init__',

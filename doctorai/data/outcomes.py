@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BILLING_CODES', 'STAY', 'STAY_DAYS', 'OutcomeTask', 'outcome_cohort']
 
-# %% ../../nbs/data/outcomes.ipynb #4504b7d8
+# %% ../../nbs/data/outcomes.ipynb #cf9fe85b
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +15,22 @@ import numpy as np
 import pandas as pd
 
 from .cohort import Cohort, Encoded, Task, attributes_of
-from .layout import Layout, Steps
+from .layout import MIN_PATIENTS, Layout, Steps
+from doctorai.data.notes import (
+    RARE_ENTITIES,
+    Found,
+    NoteReader,
+    entity_sequences,
+    entity_vocabulary,
+    refuse_unknown_entities,
+    untimely_summaries,
+)
 from .samples import Samples
 from .splits import SplitRule, patients_of
 from .stays import READY_TASKS, starts_in_icu, stays_to_predict, with_outcomes
 from .targets import distinct_labels, encode_targets, fit_targets
 from .timeline import DAY, Timeline, time_column
-from .vocabulary import look_up
+from .vocabulary import look_up, owners
 from .windows import duration, rows_before, steps_of
 from ..errors import InputError
 from ..sources.labels import numbers_of, read_labels
@@ -32,7 +41,7 @@ from ..sources.schema import DIAGNOSIS
 BILLING_CODES = (f"{DIAGNOSIS}//", "PROCEDURE//ICD//", "DRG//")
 STAY, STAY_DAYS = "stay's visit", "days since admission"  # Columns of a ready task's label table
 
-# %% ../../nbs/data/outcomes.ipynb #df1cec33
+# %% ../../nbs/data/outcomes.ipynb #4620d862
 @dataclass
 class OutcomeTask(Task):
     "Predict a label from the events up to its prediction time."
@@ -44,6 +53,16 @@ class OutcomeTask(Task):
     in_icu: bool = False  # Whether the ready task is about ICU stays
     after: str | None = None  # How long after admission the ready task predicts
     spread: float = 1.0  # For regression: the standard deviation in training
+    notes: NoteReader | None = None  # Where the layout's entities come from, if it has any
+
+    def __post_init__(self) -> None:
+        if isinstance(self.notes, dict):  # As saved
+            self.notes = NoteReader(**self.notes)
+
+    @property
+    def span(self) -> float:
+        "The window in microseconds."
+        return duration(self.window) if self.window else np.inf
 
     def label_table(self, timeline: Timeline, labels: Any, with_values: bool, left_out: Counter) -> pd.DataFrame:
         "The user's label table, checked, or else the ready task's."
@@ -68,26 +87,43 @@ class OutcomeTask(Task):
     def steps(self, timeline: Timeline, table: pd.DataFrame, left_out: Counter) -> Steps:
         "What each row of the label `table` may see."
         subjects, cuts = look_up(timeline.subject_ids.tolist(), table["subject_id"]), _cuts(timeline, table)
-        window = duration(self.window) if self.window else np.inf
-        rows, sample = rows_before(timeline, subjects, cuts, window)
+        rows, sample = rows_before(timeline, subjects, cuts, self.span)
+        unread = ~timeline.is_fact & ~timeline.is_reserved
+        unread[rows] = False
+        left_out["rows outside every window, or with no time"] += int(unread.sum())
+        hidden = untimely_summaries(timeline, rows, cuts[sample])
+        left_out["discharge summaries of a stay that was not known to be over"] += int(hidden.sum())
+        rows, sample = rows[~hidden], sample[~hidden]
         if STAY in table and timeline.visit is not None:
             is_billing = pd.Index(timeline.code_names, dtype="str").str.startswith(BILLING_CODES)[timeline.code[rows]]
             hidden = is_billing & (timeline.visit[rows] == table[STAY].to_numpy()[sample]) & (timeline.visit[rows] >= 0)
             left_out["billing codes of the very stay that is predicted"] += int(hidden.sum())
             rows, sample = rows[~hidden], sample[~hidden]
-        unread = ~timeline.is_fact & ~timeline.is_reserved
-        unread[rows] = False
-        left_out["rows outside every window, or with no time"] += int(unread.sum())
-        steps = steps_of(timeline, rows, sample, subjects, cuts, window, duration(self.step) if self.step else None)
+        steps = steps_of(timeline, rows, sample, subjects, cuts, self.span, duration(self.step) if self.step else None)
         for name in self.features:
             steps.features[name] = table[name] if name == STAY_DAYS and STAY in table else numbers_of(table, name)
         return steps
 
-    def encode(self, timeline: Timeline, table: pd.DataFrame, steps: Steps, left_out: Counter) -> Samples:
+    def entities(self, timeline: Timeline, table: pd.DataFrame, steps: Steps, left_out: Counter) -> Found:
+        "The entities in the notes that each row of the label `table` may see."
+        assert self.notes is not None
+        is_timeless = timeline.is_note & timeline.is_fact & ~timeline.is_measurement
+        left_out["texts with no time, which are not read as notes"] += int(is_timeless.sum())
+        sample = owners(steps.offsets)[steps.step]
+        return self.notes.find(timeline, steps.rows, sample, table["subject_id"], _cuts(timeline, table), self.span)
+
+    def encode(
+        self, timeline: Timeline, table: pd.DataFrame, steps: Steps, left_out: Counter, found: Found | None = None
+    ) -> Samples:
         "The samples' inputs."
         ids = table[[name for name in ("subject_id", "prediction_time", "visit_order") if name in table]]
         about = attributes_of(timeline, steps.subject).assign(**ids.reset_index(drop=True))
         per_step, per_sample = self.layout.encode(timeline, steps, left_out)
+        if self.notes:
+            if found is None:
+                found = self.entities(timeline, table, steps, left_out)
+                refuse_unknown_entities(found, self.layout.entities)
+            per_sample["entities"] = entity_sequences(found, self.layout.entities, len(table), left_out)
         return Samples(about, steps.offsets, per_step, per_sample, times=steps.time)
 
     def with_targets(self, samples: Samples, table: pd.DataFrame, left_out: Counter) -> tuple[Samples, np.ndarray]:
@@ -141,7 +177,24 @@ def _new_task(
         raise InputError(f"Steps of {step} need a window to divide; give one, such as 24h.")
     return replace(task, window=window, step=None if step == "visit" else step)
 
-# %% ../../nbs/data/outcomes.ipynb #99cd67a0
+# %% ../../nbs/data/outcomes.ipynb #e313cc54
+def _fit_notes(
+    task: OutcomeTask, timeline: Timeline, table: pd.DataFrame, steps: Steps, is_train: np.ndarray, left_out: Counter
+) -> Found:
+    "The samples' entities. The task gains their vocabulary, or loses its reader if there is none."
+    found = task.entities(timeline, table, steps, left_out)
+    task.layout.entities = entity_vocabulary(found, pd.factorize(table["subject_id"])[0], is_train)
+    if task.notes and not task.layout.entities:
+        if task.notes.source != "built-in":
+            raise InputError(
+                f"Of {len(found.name):,} entities that your {task.notes.source} gives within the windows, none is "
+                f"shared by {MIN_PATIENTS} training patients; check its ids, times and spelling, or pass notes=False."
+            )
+        left_out[RARE_ENTITIES] += len(found.name)
+        task.notes = None
+    return found
+
+# %% ../../nbs/data/outcomes.ipynb #3a2da7b3
 def outcome_cohort(
     events: Any,  # An event table, anything else that `read_events` takes, or None if `features` are the only input
     labels: Any,  # A label table (a file or a DataFrame), or one of `READY_TASKS`
@@ -149,7 +202,7 @@ def outcome_cohort(
     step: str | None = None,  # Such as "1h", or "visit"; by default an hour in windows of up to a week, else visits
     features: Sequence[str] = (),  # Columns of the label table to use as input
     split: SplitRule | None = None,  # By default the `split` column, or 75/10/15 by a hash of the id
-    notes: Any = True,  # Read the medical entities in notes
+    notes: Any = True,  # Read the medical entities in notes: True, False, your own extractor or a table of them
 ) -> Cohort:
     "Samples for predicting an outcome, with everything fitted on the training patients."
     ready = labels if isinstance(labels, str) and labels in READY_TASKS else None
@@ -181,6 +234,8 @@ def outcome_cohort(
             f"as {timeline.subject_ids[0]!r}; spell them alike."
         )
     task.layout = Layout.fit(timeline, steps, is_train, gaps=task.step is None)
-    samples, kept = task.with_targets(task.encode(timeline, table, steps, left_out), table, left_out)
     training_rows = steps.rows[np.repeat(is_train, np.diff(steps.offsets))[steps.step]]
+    task.notes = NoteReader.fit(notes, timeline, training_rows)
+    found = _fit_notes(task, timeline, table, steps, is_train, left_out) if task.notes else None
+    samples, kept = task.with_targets(task.encode(timeline, table, steps, left_out, found), table, left_out)
     return Cohort.divide(task, samples, splits[kept], left_out, timeline, training_rows)

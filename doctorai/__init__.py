@@ -2,8 +2,12 @@
 
 __version__ = "0.1.0"
 
+import warnings
 from importlib import import_module
 from typing import Any
+
+# fastai sets this off as it is imported; there is nothing that a user can do about it.
+warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
 
 # Imported on first use, so that `doctorai --help` and reading data never wait for torch.
 _NAMES = {
@@ -11,16 +15,33 @@ _NAMES = {
     "sources.read": "read_events",
     "sources.labels": "read_labels",
     "sources.synthetic": "synthetic_events",
+    "sources.synthetic_mimic": "write_synthetic_mimic",
+    "sources.download": "download",
+    "sources.summary": "describe_events plot_timeline",
     "data.splits": "SplitRule",
     "data.loaders": "next_visit_dls outcome_dls",
     "data.padding": "pad_batch unpad",
     "evaluation.predictions": "Predictions",
-    "evaluation.compare": "compare",
     "evaluation.metrics": "metric metrics",
+    "evaluation.intervals": "intervals",
+    "evaluation.compare": "compare",
+    "evaluation.classes": "per_class confusion_matrix one_label",
+    "evaluation.curves": "threshold_curve net_benefit",
+    "evaluation.breakdown": "recall_breakdown",
+    "evaluation.reliability": "calibration_curve calibration_error calibration_summary",
+    "evaluation.calibration": "fit_calibrator choose_threshold",
+    "evaluation.conformal": "fit_conformal",
+    "evaluation.fairness": "fairness",
+    "evaluation.drift": "Profile check_drift",
+    "evaluation.assessment": "assess",
+    "evaluation.plots": "plot_calibration plot_roc plot_precision_recall plot_net_benefit plot_confusion plot_recall "
+    "plot_subgroups",
+    "report.page": "write_report",
     "training.networks": "gru_learner network_learner",
     "training.trees": "xgb_learner",
     "training.ensemble": "ensemble_learner",
     "training.saving": "save_model load_model",
+    "workflows.prepare": "prepare",
     "workflows.train": "train",
     "workflows.evaluate": "evaluate",
 }

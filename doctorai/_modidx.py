@@ -1464,6 +1464,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'doctorai/training/features.py')},
             'doctorai.training.learner': { 'doctorai.training.learner.CohortLearner': ( 'training/learner.html#cohortlearner',
                                                                                         'doctorai/training/learner.py'),
+                                           'doctorai.training.learner.CohortLearner._name': ( 'training/learner.html#cohortlearner._name',
+                                                                                              'doctorai/training/learner.py'),
                                            'doctorai.training.learner.CohortLearner._samples': ( 'training/learner.html#cohortlearner._samples',
                                                                                                  'doctorai/training/learner.py'),
                                            'doctorai.training.learner.CohortLearner.as_model': ( 'training/learner.html#cohortlearner.as_model',

@@ -39,10 +39,10 @@ def _command(commands: Any, name: str, function: str, summary: str) -> argparse.
     parser.set_defaults(function=function)
     return parser
 
-# %% ../nbs/cli.ipynb #17c09544
+# %% ../nbs/cli.ipynb #0e316433
 def _add_data(parser: argparse.ArgumentParser, optional: bool = True) -> None:
     about = "an event table, or a folder of MIMIC, MEDS, OMOP and the like"
-    parser.add_argument("data", metavar="DATA", help=about, **{"nargs": "?", "default": None} if optional else {})
+    parser.add_argument("data", metavar="DATA", help=about, nargs="?" if optional else None, default=None)
     add = parser.add_argument_group("reading").add_argument
     add("--source", metavar="KIND", help="the kind of source, if it is not recognised")
     add("--kinds", help="the kinds of event to read from a source, as in diagnoses,procedures; or all")

@@ -23,7 +23,7 @@ from .sampler import ordered_batches, training_batches
 from .samples import Samples
 from .splits import SplitRule
 
-# %% ../../nbs/data/loaders.ipynb #0a3c7987
+# %% ../../nbs/data/loaders.ipynb #028c77a4
 class SampleLoader(DataLoader):
     "A fastai `DataLoader` that builds each batch at once from flat arrays."
 
@@ -64,7 +64,7 @@ class SampleLoader(DataLoader):
 
     def new(self, dataset: Samples | None = None, **changes: Any) -> "SampleLoader":
         "A loader like this one. Asked for a fixed order, as `get_preds` does, it keeps that of the samples."
-        shuffle = changes.get("shuffle", self.shuffle) and "get_idxs" not in changes
+        shuffle = bool(changes.get("shuffle", self.shuffle)) and "get_idxs" not in changes
         return SampleLoader(
             self.dataset if dataset is None else dataset,
             shuffle,

@@ -39,7 +39,7 @@ def _numbered(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     position[used] = np.arange(len(used))
     return names[used], position[codes]
 
-# %% ../../nbs/data/timeline.ipynb #c58ee88c
+# %% ../../nbs/data/timeline.ipynb #508a1816
 class Timeline:
     "The columns of an event table as arrays of numbers."
 
@@ -82,7 +82,7 @@ class Timeline:
         names, split = _numbered(self.events["split"])
         of_subject = np.full(len(self.subject_ids), -1, np.int32)
         np.maximum.at(of_subject, self.subject, split)
-        return np.append(names, None)[of_subject]
+        return np.array([*names, None], object)[of_subject]
 
     def some_patients(self, rows: np.ndarray, most: int = 10_000) -> pd.DataFrame:
         "The codes and values among `rows`, each once, of at most `most` patients spread evenly over the ids."

@@ -18,7 +18,7 @@ from .scores import CodeScores
 COUNT_BUCKETS = (1, 2, 3, 4, 6, 9, 16, 32)
 AGO_BUCKETS = (0, 1, 2, 3, 6, 16)
 
-# %% ../../nbs/models/heads.ipynb #78f6db92
+# %% ../../nbs/models/heads.ipynb #210d4a53
 class HistoryTerm(nn.Module):
     "Boost the logits of the labels that a patient has had."
 
@@ -30,7 +30,9 @@ class HistoryTerm(nn.Module):
         counts, agos = torch.tensor(COUNT_BUCKETS), torch.tensor(AGO_BUCKETS)
         count, ago = torch.cartesian_prod(counts, agos).float().T
         features = torch.stack([torch.ones_like(count), ago == 0, count.log(), 1 / (1 + ago)])
-        count_bucket, ago_bucket = (torch.bucketize(torch.arange(e[-1] + 1), e, right=True) - 1 for e in (counts, agos))
+        count_bucket, ago_bucket = (
+            torch.bucketize(torch.arange(int(e[-1]) + 1), e, right=True) - 1 for e in (counts, agos)
+        )
         self.register_buffer("features", features, persistent=False)  # features × buckets
         self.register_buffer("bucket_of", (count_bucket[:, None] * len(agos) + ago_bucket).ravel(), persistent=False)
         self.by_label = nn.Parameter(torch.zeros(n_labels, len(features)))

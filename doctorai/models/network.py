@@ -45,7 +45,7 @@ class Architecture:
         if min(self.embedding_size, *self.hidden_sizes, len(self.hidden_sizes)) < 1:
             raise InputError(f"Sizes are {self.embedding_size} and {self.hidden_sizes}; give layers of 1 or more.")
 
-# %% ../../nbs/models/network.ipynb #8135fbcd
+# %% ../../nbs/models/network.ipynb #15a97e82
 class Network(nn.Module):
     "The model of a task. For next visits it returns `CodeScores`; for outcomes, a row of logits for each sample."
 
@@ -62,7 +62,7 @@ class Network(nn.Module):
         self.head: NextCodesHead | OutcomeHead
         self.gap_head: GapHead | None = None
         if isinstance(task, OutcomeTask):
-            self.head = OutcomeHead(task, size, a.pooling, a.output_dropout)
+            self.head = OutcomeHead(task, size, a.pooling, a.output_dropout, a.notes)
         elif isinstance(task, NextVisitTask):
             self.head = NextCodesHead(size, task.base_rates, a.history)
             self.gap_head = GapHead(size, task.typical_log_gap) if task.layout.has_gaps else None

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['CohortLearner']
 
-# %% ../../nbs/training/learner.ipynb #71c584c3
+# %% ../../nbs/training/learner.ipynb #846dbe7a
+from dataclasses import replace
 from typing import Any
 
 from ..data.cohort import Cohort
@@ -18,7 +19,7 @@ from .baselines import baseline_predictions
 from .model import Model
 from .predictor import Predictor, gap_predictions_of, predictions_of
 
-# %% ../../nbs/training/learner.ipynb #481f46c4
+# %% ../../nbs/training/learner.ipynb #421c6a2f
 class CohortLearner:
     "What networks, trees and ensembles have in common."
 
@@ -37,15 +38,17 @@ class CohortLearner:
     def _samples(self, split: Any) -> Samples:
         return self.cohort[split] if isinstance(split, str) else split.dataset
 
+    def _name(self, split: Any) -> str | None:
+        return next((name for name, each in self.cohort.splits.items() if each is self._samples(split)), None)
+
     def predictions(self, split: Any = "valid") -> Predictions:
         "The predictions for a split, given by name or as a loader. Further training does not change them."
-        samples = self._samples(split)
-        name = next((name for name, each in self.cohort.splits.items() if each is samples), None)
-        return predictions_of(self.predictor().snapshot(), self.cohort.task, samples, self.calibrator.apply, name)
+        predictor, samples = self.predictor().snapshot(), self._samples(split)
+        return predictions_of(predictor, self.cohort.task, samples, self.calibrator.apply, self._name(split))
 
     def gap_predictions(self, split: Any = "valid") -> Predictions:
         "The predicted log days to each next visit."
-        return gap_predictions_of(self.predictor().snapshot(), self._samples(split))
+        return replace(gap_predictions_of(self.predictor().snapshot(), self._samples(split)), split=self._name(split))
 
     def baselines(self, split: Any = "valid") -> dict[str, Predictions]:
         "The predictions of the simple baselines, for the same rows."

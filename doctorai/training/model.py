@@ -40,7 +40,7 @@ def _finite(scores: np.ndarray) -> np.ndarray:
         raise InputError("The model's scores are NaN, so its training diverged; train it with a lower learning rate.")
     return scores
 
-# %% ../../nbs/training/model.ipynb #c7a305ec
+# %% ../../nbs/training/model.ipynb #4591047d
 @dataclass
 class Model:
     "A trained model, apart from its data."
@@ -103,14 +103,14 @@ class Model:
         return samples.about[[name for name in ID_COLUMNS if name in samples.about]].join(answers)
 
     def _next_visits(self, samples: Samples, top: int) -> pd.DataFrame:
-        labels, risks, is_new, log_gaps, width = [], [], [], [], len(self.task.labels)
+        labels, risks, is_new, log_gaps, width = [], [], [], list[np.ndarray](), len(self.task.labels)
         for batch in batches_of(samples):
             label, risk, gaps = self.predictor.top(batch, top)
             labels.append(label)
             risks.append(self.calibrator.apply(_finite(risk)))
             had = owners(batch["history_offsets"]) * width + batch["history_labels"]
             is_new.append(~np.isin(np.arange(len(labels[-1]))[:, None] * width + labels[-1], had))
-            log_gaps.append(gaps)
+            log_gaps += [] if gaps is None else [gaps]
         label = np.concatenate(labels).ravel()
         columns = {
             "subject_id": samples.about["subject_id"].array.take(np.arange(len(samples)).repeat(top)),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NetworkLearner', 'network_learner', 'build_learner', 'gru_learner']
 
-# %% ../../nbs/training/networks.ipynb #ec0ec890
+# %% ../../nbs/training/networks.ipynb #b1993fd9
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -32,6 +32,7 @@ from .defaults import default_architecture, default_training
 from .learner import CohortLearner
 from .metrics import DEFAULT_METRICS, NamedMetric
 from .network_predictor import NetworkPredictor
+from .notes import prepare_notes
 from .optimizer import FusedAdam
 from .predictor import predictions_of
 
@@ -106,14 +107,15 @@ def network_learner(
     named = [NamedMetric(each) if isinstance(each, str) else each for each in wanted]
     return NetworkLearner(dls, model.to(dls.device), metrics=named, cbs=callbacks, **defaults | options)
 
-# %% ../../nbs/training/networks.ipynb #df7b4006
-def build_learner(dls: CohortLoaders, seed: int = 0, **options: Any) -> NetworkLearner:
+# %% ../../nbs/training/networks.ipynb #c8688c7e
+def build_learner(dls: CohortLoaders, seed: int = 0, vectors: Any = None, **options: Any) -> NetworkLearner:
     "A learner for a new `Network`. `options` are fields of `Architecture`, or arguments of `network_learner`."
     chosen = {each.name: options.pop(each.name) for each in fields(Architecture) if each.name in options}
     architecture = Architecture(**default_architecture(dls.task, chosen.get("encoder", "gru")) | chosen)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = Network(dls.task, architecture)
+    prepare_notes(network, dls, vectors, seed)
     return network_learner(dls, network, seed, **options)
 
 

@@ -95,7 +95,7 @@ def save_model(
         (folder / name).unlink(missing_ok=True)
     return folder
 
-# %% ../../nbs/training/saving.ipynb #eadffad6
+# %% ../../nbs/training/saving.ipynb #ed4fb2ee
 def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
@@ -127,7 +127,8 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 def task_from_json(saved: dict[str, Any]) -> Task:
     "The task that `asdict` described."
     kind = NextVisitTask if saved["mode"] == "next-visit" else OutcomeTask
-    return kind(**saved | {"layout": Layout(**saved["layout"]), "split_rule": SplitRule(**saved["split_rule"])})
+    parts: dict[str, Any] = {"layout": Layout(**saved["layout"]), "split_rule": SplitRule(**saved["split_rule"])}
+    return kind(**saved | parts)
 
 # %% ../../nbs/training/saving.ipynb #80b21e61
 def load_model(folder: str | Path) -> Model:

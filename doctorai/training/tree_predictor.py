@@ -26,7 +26,7 @@ from .features import feature_table, features_of
 from .predictor import Predictor, State
 from .recurrence import Recurrence
 
-# %% ../../nbs/training/tree_predictor.ipynb #9a796b9e
+# %% ../../nbs/training/tree_predictor.ipynb #aa037509
 @dataclass
 class TreePredictor(Predictor):
     "Boosters over the features of a batch."
@@ -46,7 +46,8 @@ class TreePredictor(Predictor):
         return self.recurrence.first_time + lifts.toarray()
 
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:
-        features, lifts = features_of(batch, self.task.layout), self.recurrence and self.recurrence.lifts(batch)
+        features = features_of(batch, self.task.layout)
+        lifts = self.recurrence.lifts(batch) if self.recurrence else None
         if self.task.mode in ("multiclass", "regression"):
             yield self.boosters[0].inplace_predict(features).reshape(features.shape[0], -1)
             return

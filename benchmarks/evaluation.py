@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -82,24 +83,24 @@ def false_alarms(runs: int, patients: int = 400, resamples: int = 1000) -> pd.Se
     return pd.DataFrame(found).mean()
 
 
-def streamed_visits(visits: int, codes: int, seed: int) -> Predictions:
+def random_scores(visits: int, codes: int, seed: int) -> Iterator[np.ndarray]:
+    generator, step = np.random.default_rng(seed), chunk_rows(codes)
+    for start in range(0, visits, step):
+        yield generator.random((min(step, visits - start), codes), np.float32) / 2
+
+
+def streamed_visits(visits: int, codes: int) -> Predictions:
     """Random next-visit scores, made a chunk at a time, with 8 true codes a visit and 5 visits a patient."""
-    generator, step, rows = np.random.default_rng(0), chunk_rows(codes), np.arange(visits)
-    labels = generator.integers(codes // 8, size=(visits, 8), dtype=np.int32) + np.arange(8) * (codes // 8)
+    generator, rows = np.random.default_rng(0), np.arange(visits)
+    labels = generator.integers(codes // 8, size=(visits, 8)) + np.arange(8) * (codes // 8)
     truth = csr_array((np.ones(labels.size, np.int8), labels.ravel(), np.arange(visits + 1) * 8), (visits, codes))
-
-    def chunks() -> Iterator[np.ndarray]:
-        scores = np.random.default_rng(seed)
-        for start in range(0, visits, step):
-            yield scores.random((min(step, visits - start), codes), np.float32) / 2
-
     return Predictions(
         "next-visit",
         [str(code) for code in range(codes)],
         pd.DataFrame({"subject_id": pd.Categorical(rows // 5), "visits_seen": rows % 5 + 1}),
         truth,
-        chunks,
-        repeats=csr_array(truth.multiply(np.arange(codes) % 2)),
+        partial(random_scores, visits, codes, 0),
+        repeats=truth.multiply(np.arange(codes) % 2 == 0).tocsr() != 0,
         base_rates=generator.beta(0.2, 10, codes),
         attributes=pd.DataFrame({"sex": pd.Categorical.from_codes(rows // 5 % 2, ["female", "male"])}),
     )
@@ -109,8 +110,11 @@ def assess_and_report(visits: int, codes: int) -> None:
     """All that `doctorai train` does with a next-visit model's predictions and its three baselines."""
     from doctorai.report.page import write_report
 
-    baselines = {f"baseline {seed}": streamed_visits(visits, codes, seed) for seed in (1, 2, 3)}
-    write_report(SCRATCH / "report.html", assess({"model": streamed_visits(visits, codes, 0)}, baselines))
+    model, baselines = streamed_visits(visits, codes), {}
+    for seed, name in enumerate(["last visit", "own history", "most common"], 1):
+        chunks, repeats = partial(random_scores, visits, codes, seed), model.repeats.copy()
+        baselines[name] = replace(model, chunks=chunks, repeats=repeats, is_probability=name == "most common")
+    write_report(SCRATCH / "report.html", assess({"model": model}, baselines))
 
 
 def bootstrap_speed(rows: int, resamples: int) -> Iterator[Figure]:

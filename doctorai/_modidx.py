@@ -840,7 +840,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                  'doctorai/models/scores.py'),
                                         'doctorai.models.scores.multi_hot': ('models/scores.html#multi_hot', 'doctorai/models/scores.py')},
             'doctorai.report.page': { 'doctorai.report.page._result_tables': ('report/page.html#_result_tables', 'doctorai/report/page.py'),
-                                      'doctorai.report.page._versions': ('report/page.html#_versions', 'doctorai/report/page.py'),
                                       'doctorai.report.page.write_report': ('report/page.html#write_report', 'doctorai/report/page.py')},
             'doctorai.report.pictures': { 'doctorai.report.pictures.draw_history': ( 'report/pictures.html#draw_history',
                                                                                      'doctorai/report/pictures.py'),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['recall_breakdown']
 
-# %% ../../nbs/evaluation/breakdown.ipynb #b4e3242b
+# %% ../../nbs/evaluation/breakdown.ipynb #5dc6bbcf
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,10 +14,10 @@ import pandas as pd
 from ..errors import InputError
 from .intervals import RESAMPLES, bootstrap
 from .predictions import Predictions
-from .ranks import Ranks, ranks, true_entries
+from .ranks import Ranks, ranks
 from .weighted import Sample, divide
 
-# %% ../../nbs/evaluation/breakdown.ipynb #2ec78836
+# %% ../../nbs/evaluation/breakdown.ipynb #1d735342
 _RARITY = {"common (5% of visits or more)": 0.05, "uncommon (0.5% to 5%)": 0.005, "rare (under 0.5%)": 0.0}
 _HISTORY = {"1 visit": 1, "2 visits": 2, "3 to 5 visits": 3, "6 to 10 visits": 6, "11 or more visits": 11}
 
@@ -25,15 +25,15 @@ _HISTORY = {"1 visit": 1, "2 visits": 2, "3 to 5 visits": 3, "6 to 10 visits": 6
 def _groups(predictions: Predictions, taken: Ranks) -> Iterator[tuple[str, str, np.ndarray, np.ndarray | bool]]:
     "Each group's entries, and the rows whose unknown codes it takes."
     if predictions.repeats is not None:
-        row, label = true_entries(predictions.repeats)
-        width = np.int64(len(predictions.labels))
-        is_repeat = np.isin(taken.row * width + taken.label, row * width + label, assume_unique=True)
+        is_repeat = np.zeros(len(taken.row), bool)
+        if len(is_repeat):  # SciPy gives a sparse array for an empty index
+            is_repeat = predictions.repeats[taken.row, taken.label] != 0
         yield "novelty", "repeated", is_repeat, False
         yield "novelty", "new", ~is_repeat, True
     if predictions.base_rates is not None:
-        band = np.digitize(predictions.base_rates, list(_RARITY.values()))[taken.label]
+        band = np.digitize(predictions.base_rates, list(_RARITY.values()))
         for number, (name, lowest) in enumerate(_RARITY.items()):
-            yield "rarity", name, band == number, lowest == 0
+            yield "rarity", name, (band == number)[taken.label], lowest == 0
     if "visits_seen" in predictions.ids:
         band = np.digitize(predictions.ids["visits_seen"], list(_HISTORY.values())[1:])
         for number, name in enumerate(_HISTORY):

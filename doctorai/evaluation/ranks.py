@@ -18,7 +18,7 @@ from .weighted import divide
 # %% ../../nbs/evaluation/ranks.ipynb #32041e54
 DEPTH = 30
 
-# %% ../../nbs/evaluation/ranks.ipynb #c51b71e1
+# %% ../../nbs/evaluation/ranks.ipynb #75369e61
 @dataclass(frozen=True)
 class Ranks:
     "Where the true codes stood. An *entry* is one true code of one row."
@@ -27,7 +27,8 @@ class Ranks:
     label: np.ndarray  # Of each entry
     score: np.ndarray  # Of each entry
     rank: np.ndarray  # Of each entry, from 0; `depth` for any that is lower
-    top_scores: np.ndarray  # Rows × depth, best first
+    starts: np.ndarray  # Each row's first entry, and the number of entries
+    top_scores: np.ndarray  # Rows × depth, best first; no columns for scores that only rank
     unknown: np.ndarray  # Each row's count of true codes that have no score
     flagged_in_row: np.ndarray  # How many scores reach `threshold`
     flagged_in_label: np.ndarray
@@ -37,42 +38,44 @@ class Ranks:
     def per_row(self, entries: np.ndarray | None = None) -> np.ndarray:
         "Each row's count of the chosen entries; by default of all its true codes, unknown ones too."
         if entries is None:
-            return np.bincount(self.row, minlength=len(self.unknown)) + self.unknown
+            return np.diff(self.starts) + self.unknown
         return np.bincount(self.row[entries], minlength=len(self.unknown))
 
     def recall(self, k: int) -> np.ndarray:
         "The share of each row's true codes that are among its top `k`; NaN for a row with none."
         return divide(self.per_row(self.rank < k), self.per_row())
 
-# %% ../../nbs/evaluation/ranks.ipynb #462641ce
+# %% ../../nbs/evaluation/ranks.ipynb #e904d047
 def true_entries(truth: csr_array) -> tuple[np.ndarray, np.ndarray]:
     "The row and column of each true label, in order and once each."
-    sets = csr_array(truth.astype(bool, copy=True))
-    sets.sum_duplicates()
-    sets.eliminate_zeros()
+    sets = csr_array(truth)
+    if not (sets.has_canonical_format and sets.data.all()):
+        sets = sets.astype(bool, copy=True)
+        sets.sum_duplicates()
+        sets.eliminate_zeros()
     return np.repeat(np.arange(sets.shape[0], dtype=np.int32), np.diff(sets.indptr)), sets.indices
 
-# %% ../../nbs/evaluation/ranks.ipynb #3159382d
+# %% ../../nbs/evaluation/ranks.ipynb #f5c3da11
 def _take_ranks(predictions: Predictions, depth: int, threshold: float) -> Ranks:
     n_rows, n_labels = len(predictions), len(predictions.labels)
     row, label = true_entries(predictions.truth)
     starts = np.searchsorted(row, np.arange(n_rows + 1, dtype=row.dtype))
-    score, rank = np.empty(len(row)), np.full(len(row), depth, np.int32)
-    top_scores = np.empty((n_rows, min(depth, n_labels)), np.float32)
+    score, rank = np.empty(len(row)), np.full(len(row), depth, np.min_scalar_type(depth))
+    top_scores = np.empty((n_rows, min(depth, n_labels) * predictions.is_probability), np.float32)
     in_row, in_label = np.zeros(n_rows, np.int64), np.zeros(n_labels, np.int64)
     for rows, scores in predictions:
         entries = slice(starts[rows.start], starts[rows.stop])
         chunk_row, top = row[entries] - rows.start, top_labels(scores, depth)
-        top_scores[rows] = np.take_along_axis(scores, top, 1)
         score[entries] = scores[chunk_row, label[entries]]
         listed, place = np.nonzero(top[chunk_row] == label[entries, None])
         rank[entries.start + listed] = place
         if predictions.is_probability:
+            top_scores[rows] = np.take_along_axis(scores, top, 1)
             flagged = np.flatnonzero(scores >= np.float64(threshold))
             in_row[rows] = np.bincount(flagged // n_labels, minlength=len(scores))
             in_label += np.bincount(flagged % n_labels, minlength=n_labels)
     unknown = np.zeros(n_rows, np.int64) if predictions.unknown is None else np.asarray(predictions.unknown)
-    return Ranks(row, label, score, rank, top_scores, unknown, in_row, in_label, depth, threshold)
+    return Ranks(row, label, score, rank, starts, top_scores, unknown, in_row, in_label, depth, threshold)
 
 # %% ../../nbs/evaluation/ranks.ipynb #242157bc
 _TAKEN: WeakKeyDictionary[Predictions, Ranks] = WeakKeyDictionary()

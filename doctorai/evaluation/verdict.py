@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['ENOUGH_PATIENTS', 'BASELINES', 'Verdict', 'judge']
 
-# %% ../../nbs/evaluation/verdict.ipynb #8d1e18ef
+# %% ../../nbs/evaluation/verdict.ipynb #d757efa7
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from .evidence import Evidence
@@ -51,14 +52,14 @@ def _kind(evidence: Evidence) -> str:
     bounds = line[["difference_low", "difference_high"]] * (1 if higher_is_better(line.name[1]) else -1)
     return "better" if (bounds > 0).all() else "worse" if (bounds < 0).all() else "unclear"
 
-# %% ../../nbs/evaluation/verdict.ipynb #adf3a24e
+# %% ../../nbs/evaluation/verdict.ipynb #ef9789b5
 def _performance(evidence: Evidence) -> Iterator[str]:
     line = evidence.headline
     name = line.name[1]
     value, bounds = metric_text(name, line["value"]), f"95% interval {bounds_text(name, line['low'], line['high'])}"
     if name.startswith("recall@"):
         where = "recorded at the next visit" if evidence.mode == "next-visit" else "that were true"
-        yield f"Its {name.partition('@')[2]} likeliest codes held {value} of the codes {where} ({bounds})."
+        yield f"On average, its {name.partition('@')[2]} likeliest codes held {value} of the codes {where} ({bounds})."
     elif name == "auroc":
         what = {"binary": "the outcome", "multiclass": "a given class"}.get(evidence.mode, "a given outcome")
         pair = f"Of two patients, one with {what} and one without, it gives the first the higher risk"
@@ -94,8 +95,9 @@ def _in_use(evidence: Evidence) -> Iterator[str]:
             )
             yield f"{found} and {new['value']:.0%} of the new ones{beside}."
 
-# %% ../../nbs/evaluation/verdict.ipynb #3af21fc6
-def _calibration_fault(summary: pd.DataFrame, curve: pd.DataFrame) -> str | None:
+# %% ../../nbs/evaluation/verdict.ipynb #b2af10a2
+def _calibration_fault(summary: pd.DataFrame, curve: pd.DataFrame) -> str:
+    "What is wrong with the probabilities, with the clearest example; empty if nothing is."
     slope, intercept = summary.loc["slope"], summary.loc["intercept"]
     faults = {
         "too high overall": intercept["high"] < 0 and intercept["value"] < -0.2,
@@ -103,9 +105,13 @@ def _calibration_fault(summary: pd.DataFrame, curve: pd.DataFrame) -> str | None
         "too extreme": slope["high"] < 1 and slope["value"] < 0.85,
         "too close to the average": slope["low"] > 1 and slope["value"] > 1.15,
     }
-    is_off = (curve["low"] - curve["predicted"] > 0.05) | (curve["predicted"] - curve["high"] > 0.05)
     named = " and ".join(fault for fault, is_found in faults.items() if is_found)
-    return named or ("off in part of their range" if is_off.any() else None)
+    surely_off = np.maximum(curve["low"] - curve["predicted"], curve["predicted"] - curve["high"])
+    sentences = [f"They are {named}."] * bool(named)
+    if surely_off.max() > (0 if named else 0.05):
+        said, happened = curve.loc[surely_off.idxmax(), ["predicted", "observed"]]
+        sentences.append(f"Where it said about {said:.0%}, it happened {happened:.0%} of the time.")
+    return " ".join(sentences)
 
 
 def _subgroup_cautions(evidence: Evidence) -> Iterator[str]:
@@ -118,7 +124,7 @@ def _subgroup_cautions(evidence: Evidence) -> Iterator[str]:
             ends = (f"{metric_text(name, values[gap[end]])} for {gap[end]!r}" for end in ("lowest", "highest"))
             yield f"{describe(name)[0]} differs by {attribute} more than chance explains: {', '.join(ends)}."
 
-# %% ../../nbs/evaluation/verdict.ipynb #76ffbcab
+# %% ../../nbs/evaluation/verdict.ipynb #510dd860
 _SEEN = {
     "train": "The model was trained on these patients, so the figures say nothing about new ones.",
     "valid": "These patients guided the training, so the figures are optimistic.",
@@ -143,7 +149,7 @@ def judge(evidence: Evidence) -> Verdict:
     if evidence.calibration is not None:
         error = f"on average {100 * evidence.calibration.loc['ece', 'value']:.1f} points from what happened"
         if fault := _calibration_fault(evidence.calibration, evidence.calibration_curve):
-            cautions.append(f"Do not take its probabilities at face value: they are {fault}, and {error}.")
+            cautions.append(f"Do not take its probabilities at face value. {fault}")
         else:
             findings.append(f"Its probabilities were {error}, with no clear sign of being too high or too low.")
     cautions += _subgroup_cautions(evidence)

@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../nbs/report/page.ipynb #6f9cf8ff
-import platform
-import sys
+# %% ../../nbs/report/page.ipynb #7bd9d4dd
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +20,7 @@ from . import tables
 from .pictures import draw_history, image_source, pictures
 from .template import page_template
 
-# %% ../../nbs/report/page.ipynb #b0ead63e
+# %% ../../nbs/report/page.ipynb #0d729556
 _SECTIONS = {
     "cohort": "Patients",
     "performance": "Performance",
@@ -60,14 +58,7 @@ def _result_tables(assessment: Assessment) -> dict[str, tables.Table | None]:
         made["fairness"] = tables.fairness_table(assessment.fairness)
     return made
 
-
-def _versions() -> str:
-    names = [name for name in ("doctorai", "torch", "fastai", "xgboost", "numpy", "pandas") if name in sys.modules]
-    return ", ".join(
-        [*(f"{name} {sys.modules[name].__version__}" for name in names), f"Python {platform.python_version()}"]
-    )
-
-# %% ../../nbs/report/page.ipynb #e5e08930
+# %% ../../nbs/report/page.ipynb #f486790a
 def write_report(
     path: str | Path,  # The HTML file, which is replaced
     assessment: Assessment,  # From `assess`
@@ -79,7 +70,7 @@ def write_report(
     history: pd.DataFrame | None = None,  # `epoch`, `train_loss` and `valid_loss`
     importance: pd.DataFrame | None = None,  # `feature`, `description`, `importance`; `attrs["method"]` says how
     drift: Drift | None = None,  # From `check_drift`
-    settings: Mapping[str, object] | None = None,  # What it takes to repeat the run; versions are added
+    settings: Mapping[str, object] | None = None,  # What it takes to repeat the run, with the seed and versions
     notes: Sequence[str] = (),  # Further limits
 ) -> None:
     "Write the report as one self-contained HTML file."
@@ -99,6 +90,7 @@ def write_report(
         "features": made["importance"],
         "drift": drift,
         "training": "history" in images,
+        "settings": settings,
     }
     drifted = ["These records differ from the training data: see “Changes in the data”."] * bool(
         drift and drift.sentences
@@ -107,6 +99,7 @@ def write_report(
         title=title,
         synthetic=synthetic,
         model=assessment.model,
+        kind=tables.MODELS.get(assessment.model),
         mode=assessment.mode,
         scored=assessment.scored,
         patients=count_text(assessment.patients),
@@ -121,7 +114,7 @@ def write_report(
         method=None if importance is None else importance.attrs.get("method"),
         drift=drift,
         notes=notes,
-        settings={**(settings or {}), "versions": _versions()},
+        settings=settings or {},
     )
     with written_whole(path) as temporary:
         temporary.write_text(page, "utf-8")

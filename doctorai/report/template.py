@@ -8,7 +8,7 @@ __all__ = ['page_template']
 # %% ../../nbs/report/template.ipynb #adc16d72
 from jinja2 import Environment, StrictUndefined, Template
 
-# %% ../../nbs/report/template.ipynb #705868bf
+# %% ../../nbs/report/template.ipynb #13b9c3f6
 _STYLE = """
 * { box-sizing: border-box; }
 body { margin: 0 auto; max-width: 58rem; padding: 1.5rem 1rem 4rem; color: #1c2330; background: #fff;
@@ -39,6 +39,11 @@ tbody th[colspan] { font-weight: 700; padding-top: 1rem; } th[colspan]::first-le
 figure { margin: .8rem 0; } img { width: 100%; max-width: 29rem; height: auto; display: block; }
 dl { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: .2rem 1.2rem; font-size: .9rem; }
 dt { color: #566070; } dd { margin: 0; overflow-wrap: anywhere; }
+@media (min-width: 48rem) {
+  td small { white-space: nowrap; }
+  figure:only-child { grid-column: 1 / -1; display: grid; grid-template-columns: 1fr 1fr; gap: 2rem; }
+  figure:only-child figcaption { align-self: center; }
+}
 @media (max-width: 36rem) {
   h1 { font-size: 1.4rem; } h2 { font-size: 1.15rem; } #verdict { padding: .8rem .7rem .4rem; }
   table { font-size: .85rem; } thead th, small { font-size: .72rem; } th, td { padding: .35rem .2rem; }
@@ -78,7 +83,7 @@ _PARTS = """
 {% macro section(name) %}<h2 id="{{ name }}">{{ sections[name] }}</h2>{% endmacro %}
 """
 
-# %% ../../nbs/report/template.ipynb #8274652f
+# %% ../../nbs/report/template.ipynb #51e9b4e1
 _OPENING = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -86,7 +91,8 @@ _OPENING = """<!doctype html>
 <link rel="icon" href="data:,"><title>{{ title }}</title><style>{{ style | safe }}</style></head>
 <body><main>
 <h1>{{ title }}</h1>
-<p class="note">Model: {{ model }}. Judged on {{ predictions }} predictions for {{ patients }} {{ scored }}.
+<p class="note">Model: {{ model }}{{ ", " ~ kind if kind }}.
+Judged on {{ predictions }} predictions for {{ patients }} {{ scored }}.
 For research, not for the care of patients.</p>
 {% if synthetic %}
 <p class="banner"><b>Synthetic data.</b> These patients are made up. The figures say nothing about real ones.</p>
@@ -198,8 +204,10 @@ these records, not causes: changing one in a patient need not change the outcome
 
 {% if "training" in sections %}
 {{ section("training") }}
+<div class="pair">
 {% call picture("history", "Learning curves") %}An epoch is one pass through the training patients. If the validation
 error rises while the training error falls, the model has begun to memorise them.{% endcall %}
+</div>
 {% endif %}
 
 {{ section("limits") }}
@@ -216,8 +224,11 @@ after any change in coding or care.</li>
 anonymisation: the page and the model are still derived from patient data.</li>
 </ul>
 
+{% if settings %}
 {{ section("settings") }}
+<p>What it takes to repeat this run.</p>
 <dl>{% for name, value in settings.items() %}<dt>{{ name }}</dt><dd>{{ value }}</dd>{% endfor %}</dl>
+{% endif %}
 </main></body></html>
 """
 

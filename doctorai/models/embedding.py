@@ -83,7 +83,7 @@ def ramps(x: Tensor, marks: list[float]) -> Tensor:
     edges = x.new_tensor(marks)
     return (((x[:, None] - edges[:-1]) / edges.diff()).clamp(0, 1) - 0.5).nan_to_num(0)
 
-# %% ../../nbs/models/embedding.ipynb #09df38c5
+# %% ../../nbs/models/embedding.ipynb #113cb6d6
 class StepEmbedding(nn.Module):
     "One vector for each step, from all the inputs that `layout` has."
 
@@ -92,7 +92,7 @@ class StepEmbedding(nn.Module):
         self.layout, scales = layout, layout.scales
         self.codes = TanhEmbedding(max(1, len(layout.codes)), size, code_dropout)
         widths = {
-            "values": 2 * len(layout.variables),
+            "variables": 2 * len(layout.variables),
             "static": 2 * len(layout.static),
             "gaps": layout.has_gaps * (len(LOG_GAP_MARKS) - 1),
             "ages": layout.has_ages * (len(AGE_MARKS) - 1),
@@ -102,8 +102,8 @@ class StepEmbedding(nn.Module):
         self.scale_static = Scaler(scales.get("static_centers", []), scales.get("static_spreads", []))
 
     def _features(self, name: str, batch: dict[str, Tensor]) -> Tensor:
-        if name == "values":
-            return torch.cat(fill_forward(self.scale_values(batch[name]), batch["value_mask"], batch["lengths"]), 1)
+        if name == "variables":
+            return torch.cat(fill_forward(self.scale_values(batch["values"]), batch["value_mask"], batch["lengths"]), 1)
         if name == "static":
             static = torch.cat([self.scale_static(batch[name]), batch[name].isnan()], 1)
             return static.repeat_interleave(batch["lengths"], 0)

@@ -105,6 +105,9 @@ def test_the_verdict_warns_of_seen_patients_wrong_risks_and_a_group_served_worse
     biased = Predictions.from_arrays(truth, risk / (1 + 2 * (sex == "female")), attributes={"sex": sex}, split="valid")
     cautions = " ".join(assess({"model": biased}, threshold=0.3).verdict.cautions)
     assert all(words in cautions for words in ("optimistic", "too low overall", "Sensitivity differs by sex"))
+    site = np.where(np.arange(2000) < 150, "rural", "city")
+    uneven = Predictions.from_arrays(truth, np.where(site == "rural", risk / 5, risk), attributes={"site": site})
+    assert "For site 'rural', its probabilities are" in " ".join(assess({"model": uneven}).verdict.cautions)
 
 
 @pytest.mark.parametrize("mode", ["binary", "multilabel", "next-visit"])

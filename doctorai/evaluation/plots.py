@@ -7,13 +7,13 @@ __all__ = ['Models', 'Tables', 'SIZE', 'draw_calibration', 'plot_calibration', '
            'plot_precision_recall', 'draw_net_benefit', 'plot_net_benefit', 'draw_recall', 'plot_recall',
            'plot_confusion', 'plot_subgroups']
 
-# %% ../../nbs/evaluation/plots.ipynb #663bda42
+# %% ../../nbs/evaluation/plots.ipynb #bcd22b20
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError, examples
 from .classes import confusion_matrix
@@ -23,7 +23,7 @@ from .predictions import Predictions
 from .reliability import calibration_curve
 from ..style import COLORS, GREY, Plot, new_plot, plot_text
 
-# %% ../../nbs/evaluation/plots.ipynb #67891419
+# %% ../../nbs/evaluation/plots.ipynb #0cc0645f
 Models = Predictions | Mapping[str, Predictions]
 Tables = Mapping[str, pd.DataFrame]
 SIZE = {"width": 4.4, "height": 3.5}
@@ -39,7 +39,7 @@ def _start(x: str, y: str, percent: str = "xy") -> tuple[Plot, Axes]:
     axes.set(xlabel=x, ylabel=y)
     for name in percent:
         getattr(axes, f"{name}axis").set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        getattr(axes, f"{name}axis").set_major_formatter(PercentFormatter(1))
+        getattr(axes, f"{name}axis").set_major_formatter(lambda share, _: f"{100 * share:zg}%")
     return plot, axes
 
 

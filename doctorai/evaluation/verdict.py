@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ENOUGH_PATIENTS', 'BASELINES', 'Verdict', 'judge']
 
-# %% ../../nbs/evaluation/verdict.ipynb #d757efa7
+# %% ../../nbs/evaluation/verdict.ipynb #933eb1c3
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,16 +13,17 @@ import numpy as np
 import pandas as pd
 
 from .evidence import Evidence
+from .fairness import Fairness
 from .metrics import higher_is_better
-from .wording import SMALL_CELL, bounds_text, count_text, describe, metric_text
+from .wording import SMALL_CELL, attribute_text, bounds_text, count_text, describe, metric_text
 
-# %% ../../nbs/evaluation/verdict.ipynb #8418d51d
+# %% ../../nbs/evaluation/verdict.ipynb #b1f3d98d
 ENOUGH_PATIENTS = 50
 BASELINES = {
     "last visit": "repeating the codes of the last visit",
     "own history": "listing the patient's own most frequent past codes",
     "most common": "listing the same common codes for everyone",
-    "base rate": "giving everyone the same average prediction",
+    "base rate": "giving everyone the same prediction",
 }
 _HEADLINES = {
     "too few": "There are too few patients to judge the model: the figures mean little.",
@@ -52,7 +53,7 @@ def _kind(evidence: Evidence) -> str:
     bounds = line[["difference_low", "difference_high"]] * (1 if higher_is_better(line.name[1]) else -1)
     return "better" if (bounds > 0).all() else "worse" if (bounds < 0).all() else "unclear"
 
-# %% ../../nbs/evaluation/verdict.ipynb #ef9789b5
+# %% ../../nbs/evaluation/verdict.ipynb #accec3d4
 def _performance(evidence: Evidence) -> Iterator[str]:
     line = evidence.headline
     name = line.name[1]
@@ -83,7 +84,8 @@ def _in_use(evidence: Evidence) -> Iterator[str]:
         if flagged * evidence.predictions < SMALL_CELL:
             yield f"{start} almost no one."
         else:
-            found = f"{start} {flagged:.0%} of patients and find {recall:.0%} of the cases"
+            rows = "patients" if evidence.predictions == evidence.patients else "predictions"
+            found = f"{start} {flagged:.0%} of {rows} and find {recall:.0%} of the cases"
             yield f"{found}; {precision:.0%} of the flags would be right."
     table = evidence.breakdown
     if table is not None and {("novelty", "new"), ("novelty", "repeated")} <= set(table.index):
@@ -95,7 +97,10 @@ def _in_use(evidence: Evidence) -> Iterator[str]:
             )
             yield f"{found} and {new['value']:.0%} of the new ones{beside}."
 
-# %% ../../nbs/evaluation/verdict.ipynb #b2af10a2
+# %% ../../nbs/evaluation/verdict.ipynb #4c72bdf6
+_FAR = 0.05
+
+
 def _calibration_fault(summary: pd.DataFrame, curve: pd.DataFrame) -> str:
     "What is wrong with the probabilities, with the clearest example; empty if nothing is."
     slope, intercept = summary.loc["slope"], summary.loc["intercept"]
@@ -108,7 +113,7 @@ def _calibration_fault(summary: pd.DataFrame, curve: pd.DataFrame) -> str:
     named = " and ".join(fault for fault, is_found in faults.items() if is_found)
     surely_off = np.maximum(curve["low"] - curve["predicted"], curve["predicted"] - curve["high"])
     sentences = [f"They are {named}."] * bool(named)
-    if surely_off.max() > (0 if named else 0.05):
+    if surely_off.max() > (0 if named else _FAR):
         said, happened = curve.loc[surely_off.idxmax(), ["predicted", "observed"]]
         sentences.append(f"Where it said about {said:.0%}, it happened {happened:.0%} of the time.")
     return " ".join(sentences)
@@ -122,9 +127,18 @@ def _subgroup_cautions(evidence: Evidence) -> Iterator[str]:
         if name and gap["low"] > 0:
             values = evidence.fairness.groups.xs((attribute, name), level=("attribute", "metric"))["value"]
             ends = (f"{metric_text(name, values[gap[end]])} for {gap[end]!r}" for end in ("lowest", "highest"))
-            yield f"{describe(name)[0]} differs by {attribute} more than chance explains: {', '.join(ends)}."
+            differs = f"{describe(name)[0]} differs by {attribute_text(attribute)}"
+            yield f"{differs} more than chance explains: {', '.join(ends)}."
 
-# %% ../../nbs/evaluation/verdict.ipynb #510dd860
+
+def _miscalibrated_groups(found: Fairness) -> Iterator[str]:
+    gaps = found.groups.xs("calibration_gap", level="metric")
+    for (attribute, group), gap in gaps[~gaps["small"]].iterrows():
+        if gap["low"] > _FAR or gap["high"] < -_FAR:
+            how = f"{100 * abs(gap['value']):.0f} points too {'low' if gap['value'] > 0 else 'high'}"
+            yield f"For {attribute_text(attribute)} {group!r}, its probabilities are on average {how}."
+
+# %% ../../nbs/evaluation/verdict.ipynb #6ae46bd2
 _SEEN = {
     "train": "The model was trained on these patients, so the figures say nothing about new ones.",
     "valid": "These patients guided the training, so the figures are optimistic.",
@@ -146,12 +160,14 @@ def judge(evidence: Evidence) -> Verdict:
     if kind == "too few":
         return Verdict(kind, _HEADLINES[kind], [_why_too_few(evidence)], cautions)
     findings = [*_performance(evidence), *_in_use(evidence)]
-    if evidence.calibration is not None:
-        error = f"on average {100 * evidence.calibration.loc['ece', 'value']:.1f} points from what happened"
-        if fault := _calibration_fault(evidence.calibration, evidence.calibration_curve):
+    if evidence.calibration is not None and (curve := evidence.calibration_curve) is not None and len(curve):
+        if fault := _calibration_fault(evidence.calibration, curve):
             cautions.append(f"Do not take its probabilities at face value. {fault}")
         else:
-            findings.append(f"Its probabilities were {error}, with no clear sign of being too high or too low.")
+            said, happened = np.average(curve[["predicted", "observed"]], 0, curve["claims"])
+            average = f"on average it said {said:.1%}, and it happened {happened:.1%} of the time"
+            findings.append(f"There is no clear sign that its probabilities are too high or too low: {average}.")
+            cautions += _miscalibrated_groups(evidence.fairness) if evidence.fairness else []
     cautions += _subgroup_cautions(evidence)
     if evidence.mode == "next-visit" and evidence.n_labels <= 30:
         cautions.append(f"With only {evidence.n_labels} different codes, a long list finds nearly all of them anyway.")

@@ -6,7 +6,7 @@
 __all__ = ['MODELS', 'Cell', 'Table', 'comparison_table', 'metrics_table', 'calibration_table', 'gap_table', 'breakdown_table',
            'class_table', 'confusion_table', 'subgroup_table', 'fairness_table', 'cohort_table', 'importance_table']
 
-# %% ../../nbs/report/tables.ipynb #9669118a
+# %% ../../nbs/report/tables.ipynb #f7b5908f
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +17,17 @@ import pandas as pd
 from ..evaluation.assessment import Assessment
 from ..evaluation.fairness import SMALL_GROUP, Fairness
 from ..evaluation.verdict import BASELINES
-from ..evaluation.wording import SMALL_CELL, bounds_text, count_text, describe, metric_text, number_text
+from doctorai.evaluation.wording import (
+    SMALL_CELL,
+    attribute_text,
+    bounds_text,
+    count_text,
+    describe,
+    metric_text,
+    number_text,
+)
 
-# %% ../../nbs/report/tables.ipynb #a49c974d
+# %% ../../nbs/report/tables.ipynb #a20df827
 @dataclass(frozen=True)
 class Cell:
     text: str
@@ -50,13 +58,13 @@ def _number(line: Mapping[str, Any]) -> Cell:
 
 
 def _about(count: float) -> str:
-    return count_text(count) if count < SMALL_CELL else f"≈{round(count, -1):,.0f}"
+    return count_text(count) if count < SMALL_CELL else f"about {round(count, -1):,.0f}"
 
 
 def _not_shown(count: int, what: str) -> str:
     return f"Not shown, with fewer than {SMALL_CELL} patients: {count:,} of the {what}." if count else ""
 
-# %% ../../nbs/report/tables.ipynb #28e69f53
+# %% ../../nbs/report/tables.ipynb #d45da614
 MODELS = {
     "gru": "a recurrent neural network",
     "paper": "the recurrent network of the 2016 Doctor AI paper",
@@ -87,7 +95,7 @@ def comparison_table(assessment: Assessment) -> Table:
                 names, ["difference", "difference_low", "difference_high"]
             ].itertuples()
         ]
-        rows.append([Cell("Difference", "this model less the best baseline"), *leads])
+        rows.append([Cell("Difference", "this model minus the best baseline"), *leads])
     meanings = (f"{title}: {meaning[0].lower()}{meaning[1:]}" for title, _, meaning in map(describe, names))
     note = next(meanings) if names[0].startswith("recall@") else " ".join(meanings)
     return Table(["", *(describe(name)[0] for name in names)], rows, note)
@@ -105,7 +113,7 @@ def calibration_table(summary: pd.DataFrame) -> Table:
     "The three figures of calibration."
     error = Cell(f"{100 * summary.loc['ece', 'value']:.1f} points")
     rows = [
-        [Cell("Calibration error", "The mean distance from the line. Chance alone keeps it above 0."), error],
+        [Cell("Calibration error", "The mean gap between predicted and observed. Part of it is chance."), error],
         [Cell("Slope", "Ideally 1. Below 1, the probabilities are too extreme."), _number(summary.loc["slope"])],
         [Cell("Intercept", "Ideally 0. Below 0, they are too high overall."), _number(summary.loc["intercept"])],
     ]
@@ -119,7 +127,7 @@ def gap_table(gaps: pd.DataFrame) -> Table:
     rows = [[name, _number(line), Cell(number_text(line["baseline"]))] for name, line in lines]
     return Table(["", "This model", "Same guess for everyone"], rows)
 
-# %% ../../nbs/report/tables.ipynb #c88c76b8
+# %% ../../nbs/report/tables.ipynb #503e3e68
 _BREAKDOWNS = {
     "novelty": "Had the patient had the code before?",
     "rarity": "How common is the code?",
@@ -155,10 +163,13 @@ def class_table(classes: pd.DataFrame) -> Table:
 def confusion_table(confusion: pd.DataFrame, classes: pd.DataFrame) -> Table | None:
     "What each class is taken for; None with more classes than a page can hold."
     names = list(classes.index[classes["patients"] >= SMALL_CELL])
-    rows = [[Cell(name), *(Cell(_about(count)) for count in confusion.loc[name, names])] for name in names]
+    rows = [
+        [Cell(name), *(Cell(_about(count).replace("about ", "~")) for count in confusion.loc[name, names])]
+        for name in names
+    ]
     return Table(["True ↓ Predicted →", *names], rows) if 1 < len(names) <= 12 else None
 
-# %% ../../nbs/report/tables.ipynb #10ee6598
+# %% ../../nbs/report/tables.ipynb #5036bed8
 _MEASURES = {
     "demographic_parity": ("flagged", "Share flagged", "demographic parity"),
     "equal_opportunity": ("recall", "Sensitivity", "equal opportunity"),
@@ -173,8 +184,8 @@ def _group_rows(attribute: str, found: Fairness, names: list[str]) -> Iterator[l
         if kind == attribute and size >= SMALL_CELL:
             own = {name: dict(lines[attribute, group, name]) for name in names}
             cases = own["recall"]["patients"] if "recall" in own else SMALL_CELL
-            if 0 < cases < SMALL_CELL:  # These would give away the count of cases
-                own["observed"]["patients"] = own["precision"]["patients"] = cases
+            if 0 < cases < SMALL_CELL:  # The observed share would give away the count of cases
+                own["observed"]["patients"] = cases
             cells = [_figure(name, line) for name, line in own.items()]
             is_small = own[names[0]]["small"]
             yield [Cell(group + " †" * is_small, f"{_about(size)} patients"), *cells]
@@ -183,12 +194,13 @@ def _group_rows(attribute: str, found: Fairness, names: list[str]) -> Iterator[l
 def subgroup_table(found: Fairness) -> Table:
     "Each group's metrics and calibration."
     known, rows = found.groups.index.unique("metric"), list[list[Cell]]()
-    names = [known[0], *(name for name in ("recall", "precision", "predicted", "observed") if name in known)]
+    names = [known[0], *(name for name in ("recall", "predicted", "observed") if name in known)]
     for attribute in found.sizes.index.unique("attribute"):
         if groups := list(_group_rows(attribute, found, names)):
-            rows += [[Cell(attribute)], *groups]
+            rows += [[Cell(attribute_text(attribute))], *groups]
     is_marked = any(row[0].text.endswith(" †") for row in rows)
     small = f"† Fewer than {SMALL_GROUP} patients{' with the outcome' * ('recall' in known)}: read with care. "
+    small += f"“Too few” is fewer than {SMALL_CELL}. " * any(_TOO_FEW in row for row in rows)
     note = small * is_marked + _not_shown(int((found.sizes < SMALL_CELL).sum()), "groups")
     return Table(["", *(describe(name)[0] for name in names)], rows, note)
 
@@ -197,7 +209,7 @@ def fairness_table(found: Fairness) -> Table:
     "The largest gap between groups, by each measure."
     rows = []
     for attribute, gaps in found.gaps.dropna(subset="value").groupby(level="attribute", sort=False):
-        rows.append([Cell(attribute)])
+        rows.append([Cell(attribute_text(attribute))])
         for (_, measure), gap in gaps.iterrows():
             name, title, term = _MEASURES.get(measure) or (measure, describe(measure)[0], "")
             value, low, high = (metric_text(name, gap[end], True).lstrip("+") for end in ("value", "low", "high"))

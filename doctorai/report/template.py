@@ -83,7 +83,7 @@ _PARTS = """
 {% macro section(name) %}<h2 id="{{ name }}">{{ sections[name] }}</h2>{% endmacro %}
 """
 
-# %% ../../nbs/report/template.ipynb #51e9b4e1
+# %% ../../nbs/report/template.ipynb #714dc897
 _OPENING = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -108,7 +108,8 @@ For research, not for the care of patients.</p>
 {{ section("cohort") }}
 {% if "Training" in tables.cohort.rows | map("first") | map(attribute="text") %}
 <p>The model learns from the training patients. Validation patients decide when it stops and where its threshold
-lies. Test patients are kept apart to judge it. No patient is in two groups.</p>
+lies. Test patients are kept apart to judge it. No patient is in two groups.
+{{ "A case is a prediction for which the outcome happened." if "Cases" in tables.cohort.columns }}</p>
 {% endif %}
 {{ table(tables.cohort) }}
 {% if left_out %}<h3>Left out</h3>{{ bullets(left_out) }}{% endif %}

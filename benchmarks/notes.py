@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pandas as pd
 
+import doctorai as dai
 from benchmarks.common import SHARED, Figure, timed
 from doctorai.data.extractor import ENTITY_TYPES, Extractor
 from doctorai.sources.synthetic import synthetic_events
+from doctorai.training.defaults import default_epochs
 
 ODD_TEXTS = {
     "one long word": "a",
@@ -75,6 +77,39 @@ def speed(quick: bool) -> Iterator[Figure]:
         yield Figure(f"extractor time for 4x the text, {name}", long / short, "x", f"{4e-6 * size / long:.1f} MB/s")
 
 
+def with_shuffled_notes(events: pd.DataFrame) -> pd.DataFrame:
+    """The events, with the texts of the notes written during stays dealt out at random."""
+    shuffled, is_note = events.copy(), events["code"].isin(["NOTE//Nursing", "NOTE//Physician"])
+    shuffled.loc[is_note, "text_value"] = events["text_value"][is_note].sample(frac=1, random_state=0).array
+    return shuffled
+
+
+def aurocs(events, models, task="mortality", step="1h", epochs=None, seed=0, **options) -> dict[str, float]:
+    """The test AUROC of each note model, or of "xgboost". The test split is large, as small gaps are at stake."""
+    dls, scores = dai.outcome_dls(events, task, step=step, split=dai.SplitRule(test=0.4)), {}
+    for model in models:
+        if model == "xgboost":
+            learn = dai.xgb_learner(dls, seed)
+            learn.fit()
+        else:
+            learn = dai.gru_learner(dls, seed, notes=model, metrics=[], **options)
+            with learn.no_bar(), learn.no_logging():
+                learn.fit_one_cycle(epochs or default_epochs(dls.cohort))
+        scores[model] = dai.metric(learn.predictions("test"), "auroc")
+    return scores
+
+
+def gain_from_notes(quick: bool) -> Iterator[Figure]:
+    events, models = synthetic_events(200 if quick else 5000, icu=True), ["none", "mean", "doc2vec", "conv", "xgboost"]
+    for name, its_events in ("notes", events), ("shuffled notes", with_shuffled_notes(events)):
+        seeds = range(1 if quick else 3)
+        runs = pd.DataFrame([aurocs(its_events, models, epochs=1 if quick else None, seed=seed) for seed in seeds])
+        for model, scores in runs.items():
+            spread = f"± {scores.std():.3f} over {len(scores)} seeds"
+            yield Figure(f"synthetic hospital death, AUROC, {name}, {model}", scores.mean(), "", spread)
+
+
 def run(quick: bool = False) -> Iterator[Figure]:
     yield from accuracy()
     yield from speed(quick)
+    yield from gain_from_notes(quick)

@@ -132,7 +132,7 @@ def _looked_up(table: Timeline, timeline: Timeline, subject_ids: Any, cuts: np.n
     name, names = pd.factorize(table.events["text_value"].iloc[rows[kept]])
     return Found(list(names), name, sample[kept])
 
-# %% ../../nbs/data/notes.ipynb #4fe15d97
+# %% ../../nbs/data/notes.ipynb #9c149ee1
 def _last_seen(timeline: Timeline) -> pd.Series:
     return pd.Series(timeline.time).groupby(timeline.subject).max().set_axis(timeline.subject_ids)
 
@@ -140,9 +140,9 @@ def _last_seen(timeline: Timeline) -> pd.Series:
 def _source_of(notes: Any) -> str:
     if callable(notes):
         return "callable"
-    if isinstance(notes, pd.DataFrame | str | Path):
+    if isinstance(notes, pd.DataFrame | Path) or (isinstance(notes, str) and Path(notes).suffix):
         return "table"
-    raise InputError(f"notes is a {type(notes).__name__}; give True, False, a callable or a table of entities.")
+    raise InputError(f"notes is {notes!r:.30}; give True, False, a callable or a table of entities.")
 
 
 @dataclass

@@ -21,7 +21,7 @@ CHART_BLOCK, CAP_GB = 1_000_000, 4
 
 TO_LOADERS = """
 import sys, time
-from doctorai.data.loaders import next_visit_dls
+from doctorai import next_visit_dls
 start = time.perf_counter()
 dls = next_visit_dls(sys.argv[1])
 dls.one_batch()
@@ -31,13 +31,14 @@ print(time.perf_counter() - start, dls.cohort.table()["predictions"].sum())
 PREPARE = f"""
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, ({CAP_GB} * 10**9,) * 2)
-from doctorai.workflows.prepare import prepare
+from doctorai import prepare
 print(prepare(sys.argv[1], sys.argv[2], kinds=sys.argv[3]).table().loc["CHART", "events"])
 """
 
 # The same predictions as ours: each admission's diagnoses from those of the admissions before it.
 PYHEALTH = """
-import sys, time
+import os, sys, time
+os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"  # It would wait for the network
 from pyhealth.datasets import MIMIC3Dataset, get_dataloader, split_by_patient
 from pyhealth.tasks import BaseTask
 
@@ -58,7 +59,7 @@ class NextVisit(BaseTask):
 
 if __name__ == "__main__":
     start = time.perf_counter()
-    tables = MIMIC3Dataset(sys.argv[1], ["diagnoses_icd"], cache_dir=sys.argv[2], num_workers=int(sys.argv[3]))
+    tables = MIMIC3Dataset(sys.argv[1], ["diagnoses_icd"], cache_dir=sys.argv[2])
     samples = tables.set_task(NextVisit())
     train, _, _ = split_by_patient(samples, [0.75, 0.1, 0.15])
     next(iter(get_dataloader(train, batch_size=100)))
@@ -146,12 +147,12 @@ def beside_pyhealth(folder: Path, patients: int) -> Iterator[Figure]:
         f"MIMIC-III tables to DataLoaders, {patients:,} patients", seconds, "s", f"{working:.1f} s less imports"
     )
     if python := os.environ.get("PYHEALTH_PYTHON"):
-        script = SCRATCH / "through_pyhealth.py"  # Its workers import the script
+        script = SCRATCH / "through_pyhealth.py"
         script.write_text(PYHEALTH)
-        theirs = timed_loaders("-E", script, folder, SCRATCH / "pyhealth-cache", os.cpu_count(), python=python)
+        theirs = timed_loaders("-E", script, folder, SCRATCH / "pyhealth-cache", python=python)
         if theirs[3] != predictions:
             raise RuntimeError(f"PyHealth made {theirs[3]} samples and doctorai {predictions}")
-        yield Figure("  PyHealth 2.1, a worker for each core", theirs[0], "s", f"{theirs[1]:.1f} s less imports")
+        yield Figure("  PyHealth 2.1, with its defaults", theirs[0], "s", f"{theirs[1]:.1f} s less imports")
         yield Figure("  faster than PyHealth", theirs[0] / seconds, "x", f"{theirs[1] / working:.0f}x less imports")
 
 

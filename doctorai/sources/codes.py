@@ -47,9 +47,18 @@ def descriptions(system: str) -> dict[str, str]:
     "Every code of an ICD system, with its description."
     return dict(line.rstrip().split(maxsplit=1) for line in reference_text(_DESCRIPTIONS[system]).split("\n") if line)
 
-# %% ../../nbs/sources/codes.ipynb #c41e257b
+# %% ../../nbs/sources/codes.ipynb #ae8a5289
+@cache
+def _with_categories(system: str) -> dict[str, str]:
+    full = descriptions(system)
+    last = {
+        code[:end]: code for code in sorted(full) for end in range(2 if system == "PROCEDURE//ICD//9" else 3, len(code))
+    }
+    return {category: f"Includes: {full[code]}" for category, code in last.items()} | full
+
+# %% ../../nbs/sources/codes.ipynb #4d0db9be
 def describe_codes(
     codes: Iterable[str],  # Such as DIAGNOSIS//ICD//9//4280
 ) -> list[str]:
     "The description of each code; empty where it is unknown or states no system."
-    return [descriptions(system).get(bare(rest), "") if system else "" for system, rest in map(split_system, codes)]
+    return [_with_categories(system).get(bare(rest), "") if system else "" for system, rest in map(split_system, codes)]

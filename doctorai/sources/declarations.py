@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['KINDS', 'Field', 'Context', 'Layout', 'Rule', 'Source', 'constant', 'join', 'ids', 'spell', 'id_in', 'text', 'upper',
-           'bare_code', 'named', 'either', 'discharge', 'number', 'filled', 'known', 'negation', 'all_of', 'any_of',
-           'matches', 'among', 'at', 'as_written', 'at_or_on', 'latest', 'first_known', 'not_before', 'born_in', 'of',
-           'within']
+           'bare_code', 'named', 'either', 'discharge', 'number', 'filled', 'flagged', 'known', 'negation', 'all_of',
+           'any_of', 'matches', 'among', 'at', 'as_written', 'at_or_on', 'latest', 'first_known', 'not_before',
+           'born_in', 'of', 'within']
 
 # %% ../../nbs/sources/declarations.ipynb #99edf1a9
 from collections import Counter
@@ -159,7 +159,7 @@ def discharge(died: Field) -> Field:
     "The code for the end of a hospital stay."
     return either(died, spell(DIED_IN_HOSPITAL), spell(HOSPITAL_DISCHARGE))
 
-# %% ../../nbs/sources/declarations.ipynb #1b7d89ea
+# %% ../../nbs/sources/declarations.ipynb #801c24e2
 def number(column: str) -> Field:
     "A column as numbers."
     return lambda rows, data: rows.number(column)
@@ -168,6 +168,11 @@ def number(column: str) -> Field:
 def filled(column: str) -> Field:
     "Whether a column's cell has anything in it."
     return lambda rows, data: ~rows.text(column).isna()
+
+
+def flagged(column: str) -> Field:
+    "Whether a column of yes or no says yes."
+    return lambda rows, data: rows.truth(column) == 1
 
 
 def known(value: Field) -> Field:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_labels', 'numbers_of']
 
-# %% ../../nbs/sources/labels.ipynb #c5fa6166
+# %% ../../nbs/sources/labels.ipynb #7549ab4b
 import re
 from typing import Any
 
@@ -16,8 +16,7 @@ import pyarrow as pa
 from ..errors import InputError
 from .columns import checked_ids, list_columns, read_splits, split_of_subjects, without_repeated_header
 from .rows import Rows, Scan, parse_numbers
-from .tables import Data, Table, find_files, name_key, open_table
-from .values import spread
+from .tables import Data, FrameTable, Table, find_files, name_key, open_table
 
 # %% ../../nbs/sources/labels.ipynb #324a4a0d
 _KEYS = ("subject_id", "prediction_time", "visit_order", "split")
@@ -48,9 +47,8 @@ def _places(table: Table, needs_value: bool) -> dict[str, int]:
 def _is_value(name: str) -> bool:
     return name in _VALUES or name.startswith("boolean_value_")
 
-# %% ../../nbs/sources/labels.ipynb #70c698f5
-_TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], 1)
-_TRUTHS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], 0)
+# %% ../../nbs/sources/labels.ipynb #f772ff54
+_EMPTY = "is empty: fill it in, or remove the row"
 
 
 def _any_text(rows: Rows, name: str) -> pd.Categorical:
@@ -66,9 +64,8 @@ def _column(rows: Rows, name: str) -> Any:
     if name == "split":
         return read_splits(rows).astype("str")
     if name.startswith("boolean_value") and _is_value(name):
-        text = _any_text(rows, name)
-        truths = spread([_TRUTHS.get(word.lower(), -1) for word in text.categories], text, -1)
-        rows.refuse(name, truths < 0, "is not a yes or a no: write true or false, or 1 or 0, or remove the row")
+        truths = rows.truth(name)
+        rows.refuse(name, np.isnan(truths), _EMPTY)
         return truths == 1
     if name == "prediction_time":
         values = rows.time_as_written(name)
@@ -78,7 +75,7 @@ def _column(rows: Rows, name: str) -> Any:
         text = checked_ids(rows, name) if name == "subject_id" else _any_text(rows, name)
         values = text.categories.array.take(text.codes, allow_fill=True)
     if name in _KEYS or name in _VALUES:
-        rows.refuse(name, pd.isna(values), "is empty: fill it in, or remove the row")
+        rows.refuse(name, pd.isna(values), _EMPTY)
     return values
 
 
@@ -131,15 +128,15 @@ def read_labels(
         split_of_subjects(pd.Categorical(labels["subject_id"]), pd.Categorical(labels["split"]), name)
     return labels
 
-# %% ../../nbs/sources/labels.ipynb #e8bba448
+# %% ../../nbs/sources/labels.ipynb #b78ca85d
 def numbers_of(
     labels: pd.DataFrame,  # From `read_labels`
     name: str,  # A column of your own features
 ) -> np.ndarray:
     "A column as `float32`: NaN where it is empty, and 1 and 0 for true and false."
-    if name not in labels:
+    if (place := FrameTable(labels[:0].reset_index(drop=True), "The label table").find(name)) is None:
         raise InputError(f"The label table has no column {name!r}: choose from {', '.join(map(repr, labels))}.")
-    column = labels[name]
+    column = labels.iloc[:, place]
     if column.dtype == "str":
         column = column.str.replace(r"(?i)^true$", "1", regex=True).str.replace(r"(?i)^false$", "0", regex=True)
     return parse_numbers(column, "the label table").astype(np.float32)

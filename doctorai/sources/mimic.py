@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MIMIC3', 'MIMIC4']
 
-# %% ../../nbs/sources/mimic.ipynb #13fe0521
+# %% ../../nbs/sources/mimic.ipynb #7ca7562b
 import numpy as np
 
 from doctorai.sources.declarations import (
@@ -24,6 +24,7 @@ from doctorai.sources.declarations import (
     either,
     filled,
     first_known,
+    flagged,
     id_in,
     known,
     latest,
@@ -38,11 +39,11 @@ from .measurements import measurement_rule
 from .rows import Rows
 from .schema import BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
 
-# %% ../../nbs/sources/mimic.ipynb #035460d0
+# %% ../../nbs/sources/mimic.ipynb #61a6eb31
 _discharged = of("admissions", "hadm_id", at("dischtime"))
 _recorded = latest(at("charttime"), at("storetime"))
 _item = id_in("itemid")
-_marked_wrong = {"marked as an error": among("error", "1")}
+_marked_wrong = {"marked as an error": flagged("error")}
 
 
 def _coded(kind: str, table: str, code: Field) -> Rule:
@@ -54,7 +55,7 @@ def _items(kind: str, table: str, prefix: str) -> Rule:
     values = {"numeric_value": number("valuenum"), "unit": text("valueuom")}
     return Rule(kind, table, code, _recorded, values, unless=_marked_wrong)
 
-# %% ../../nbs/sources/mimic.ipynb #e808d85a
+# %% ../../nbs/sources/mimic.ipynb #0284d009
 _STAY = "subject_id hadm_id"
 _TABLES = {
     "admissions": Layout(f"{_STAY} admittime dischtime", "deathtime hospital_expire_flag race ethnicity", "hadm_id"),
@@ -65,8 +66,8 @@ _TABLES = {
 
 
 def _died(rows: Rows, data: Context) -> np.ndarray:
-    flagged: np.ndarray = among("hospital_expire_flag", "1", "TRUE")(rows, data)
-    return np.where(filled("hospital_expire_flag")(rows, data), flagged, known(at("deathtime"))(rows, data))
+    flag = rows.truth("hospital_expire_flag")
+    return (flag == 1) | np.isnan(flag) & ~np.isnat(rows.time_as_written("deathtime"))
 
 
 _race = spell("RACE//{race}", race=either(filled("race"), upper("race"), upper("ethnicity")))
@@ -85,7 +86,7 @@ _RULES = [
     measurement_rule("chartevents", _item, number("valuenum"), _recorded, **_marked_wrong),
 ]
 
-# %% ../../nbs/sources/mimic.ipynb #6e43d12c
+# %% ../../nbs/sources/mimic.ipynb #e51660cd
 MIMIC3 = Source(
     name="mimic3",
     title="MIMIC-III",
@@ -115,7 +116,7 @@ MIMIC3 = Source(
                 where=among("category", "DISCHARGE SUMMARY"),
             ),
             {"text_value": text("text")},
-            unless={"marked as an error": among("iserror", "1")},
+            unless={"marked as an error": flagged("iserror")},
             needs=["admissions"],
         ),
     ],

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ADMITTED', 'PHYSIONET2012']
 
-# %% ../../nbs/sources/physionet2012.ipynb #2557aab6
+# %% ../../nbs/sources/physionet2012.ipynb #f8bd5c10
 import io
 import re
 import tarfile
@@ -26,6 +26,7 @@ from doctorai.sources.declarations import (
     all_of,
     among,
     discharge,
+    flagged,
     ids,
     named,
     negation,
@@ -110,7 +111,7 @@ def _elapsed(rows: Rows, data: Context) -> np.ndarray:
 def _born(rows: Rows, data: Context) -> np.ndarray:
     return ADMITTED - (rows.number("Value") * 365.25 * 24).astype("timedelta64[h]")
 
-# %% ../../nbs/sources/physionet2012.ipynb #b10a2acd
+# %% ../../nbs/sources/physionet2012.ipynb #1c988cde
 def _discharged(rows: Rows, data: Context) -> np.ndarray:
     days = rows.number("Length_of_stay")
     return np.where(days >= 0, end_of_day(ADMITTED + days.astype("timedelta64[D]")), NO_TIME)
@@ -164,7 +165,7 @@ PHYSIONET2012 = Source(
         Rule(
             None,
             "outcomes",
-            discharge(among("In-hospital_death", "1")),
+            discharge(flagged("In-hospital_death")),
             _discharged,
             unless={"no record of the stay": negation(_has_record)},
             needs=["records"],

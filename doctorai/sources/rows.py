@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scan', 'Rows', 'has_times_of_day', 'parse_numbers']
 
-# %% ../../nbs/sources/rows.ipynb #44d368c8
+# %% ../../nbs/sources/rows.ipynb #3667c7c6
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from .tables import FrameTable, Table, to_cells
+from .tables import FrameTable, Table, one_ahead, to_cells
 from .times import NO_TIME, as_times, at_midnight, days_come_first, end_of_day
-from .values import BadValue, as_numbers, as_text, categorical, decimal_mark
+from .values import BadValue, as_numbers, as_text, categorical, decimal_mark, spread, truth_of
 
-# %% ../../nbs/sources/rows.ipynb #2b566b83
+# %% ../../nbs/sources/rows.ipynb #927df7e1
 class Scan:
     "A pass over some columns of a table; iterate over it for `Rows`."
 
@@ -34,7 +34,7 @@ class Scan:
         self._answers: dict[tuple[str, str], Any] = {}
 
     def __iter__(self) -> Iterator["Rows"]:
-        for columns, lines in self.table.chunks(list(self.places.values())):
+        for columns, lines in one_ahead(self.table.chunks(list(self.places.values()))):
             rows = Rows(self, dict(zip(self.places, columns, strict=True)), lines)
             blank = np.ones(len(rows), dtype=bool)
             for cells in columns:
@@ -59,7 +59,7 @@ def _is_blank(cells: pa.Array) -> np.ndarray:
         return np.asarray(pc.or_(pc.equal(cells, ""), pc.ascii_is_space(cells)).fill_null(True))
     return np.asarray(cells.is_null())
 
-# %% ../../nbs/sources/rows.ipynb #931e13f6
+# %% ../../nbs/sources/rows.ipynb #8ddcaeda
 class Rows:
     "A chunk of a table."
 
@@ -98,6 +98,17 @@ class Rows:
             return np.full(len(self), np.nan)
         with self._naming(name):
             return as_numbers(self.cells[name], lambda: self._settled_by(decimal_mark, name))
+
+    def truth(self, name: str) -> np.ndarray:
+        "A column of yes or no as 1 or 0, with NaN where it is empty."
+        if name not in self.cells or pa.types.is_floating(self.cells[name].type):
+            truths = self.number(name)
+        else:
+            text = self.text(name)
+            truths = spread([truth_of(word) for word in text.categories], text, np.nan)
+        wrong = (truths != 0) & (truths != 1) & ~np.isnan(truths)
+        self.refuse(name, wrong, "is not a yes or a no: write true or false, or 1 or 0")
+        return truths
 
     def time_as_written(self, name: str) -> np.ndarray:
         "A column as times, with a date at the start of its day."

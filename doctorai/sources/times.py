@@ -47,10 +47,12 @@ def days_come_first(words: Iterable[str]) -> bool | None:
             return int(found[1]) > 12
     return None
 
-# %% ../../nbs/sources/times.ipynb #f4bd0e06
+# %% ../../nbs/sources/times.ipynb #e53a8c31
 def _year_month_day(word: str, day_first: Callable[[], bool | None]) -> list[str]:
     if re.fullmatch(r"\d{8}(\.0)?", word):
         return [word[:4], word[4:6], word[6:8]]
+    if re.fullmatch(r"\d{5}([.,]\d+)?", word):
+        raise BadValue(word, "looks like a spreadsheet's count of days: format the column as dates and save it again")
     parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", _WEEKDAY.sub("", word.lower())))
     if len(parts) != 3:
         raise BadValue(word, f"is not a date: {_FORMAT_HINT}")

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SPACES', 'NOT_GIVEN', 'BadValue', 'categorical', 'recode', 'spread', 'choose', 'as_text', 'decimal_mark',
-           'as_numbers']
+           'as_numbers', 'truth_of']
 
 # %% ../../nbs/sources/values.ipynb #5335370a
 import re
@@ -126,3 +126,17 @@ def as_numbers(
     if too_large.any():
         raise BadValue(cells[int(too_large.argmax())].as_py(), "is too large: correct it or leave the cell empty")
     return numbers
+
+# %% ../../nbs/sources/values.ipynb #7e80dfa1
+_TRUTHS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
+
+
+def truth_of(word: str) -> float:
+    "1 for a yes, 0 for a no, NaN where neither is given, and another number for anything else."
+    if word.lower() in NOT_GIVEN:
+        return np.nan
+    return (
+        float(word.replace(",", "."))
+        if re.fullmatch(r"(?i)\+?\d([.,]0*)?(e[-+]?0+)?", word)
+        else _TRUTHS.get(word.lower(), -1)
+    )

@@ -68,7 +68,7 @@ def attributes_of(timeline: Timeline, subjects: np.ndarray) -> pd.DataFrame:
 # %% ../../nbs/data/cohort.ipynb #007af6c3
 SPLIT_NAMES = ("train", "valid", "test", "calibration")
 
-# %% ../../nbs/data/cohort.ipynb #04b41a0e
+# %% ../../nbs/data/cohort.ipynb #68b0e44a
 @dataclass
 class Cohort:
     "The samples of a task, by split."
@@ -95,6 +95,10 @@ class Cohort:
         by_split = {name: samples.take(np.flatnonzero(splits == name)) for name in names}
         train = by_split["train"]
         task.layout.fit_scales(train.per_step.get("values"), train.per_sample.get("static"))
+        for name in ("ages", "gaps"):  # What explanations compare a patient with
+            if name in train.per_step:
+                known = train.per_step[name][train.per_step[name] > 0]
+                task.layout.scales[f"typical_{name}"] = [float(f"{np.median(known):.2g}") if len(known) else 0.0]
         cohort = cls.of(task, by_split, left_out, timeline.events)
         cohort.training_events = timeline.some_patients(training_rows)
         return cohort

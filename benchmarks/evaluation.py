@@ -43,7 +43,7 @@ def correlated(generator: np.random.Generator, patients: int, mode: str = "binar
 def interval_coverage(mode: str, runs: int, patients: int = 200, resamples: int = 1000) -> dict[str, float]:
     """The share of samples whose 95% interval holds the figure of a very large sample."""
     generator = np.random.default_rng(0)
-    population = correlated(generator, 5_000 if mode == "next-visit" else 60_000, mode)
+    population = correlated(generator, patients * (100 if mode == "next-visit" else 1000), mode)
     name = {"next-visit": "recall@10", "regression": "rmse"}.get(mode, "auroc")
     true, rival = (metric(each, name) for each in population.values())
     held = []

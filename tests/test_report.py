@@ -163,3 +163,10 @@ def test_chromium_shows_hostile_names_as_text_offline_at_both_widths(tmp_path):
                 page.set_viewport_size({"width": width, "height": 800})
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
             assert events == [path.as_uri()]
+
+
+def test_rates_of_a_few_flags_are_not_shown(tmp_path):
+    model = Predictions.from_arrays(np.arange(200) % 2, np.linspace(0, 1, 200))
+    assessment = assess({"model": model}, threshold=0.97)
+    words = words_of(page_of(assessment, tmp_path))
+    assert assessment.metrics["flagged"] == 6 / 200 and "3.0%" not in words and "almost no one" in words

@@ -64,7 +64,7 @@ def _about(count: float) -> str:
 def _not_shown(count: int, what: str) -> str:
     return f"Not shown, with fewer than {SMALL_CELL} patients: {count:,} of the {what}." if count else ""
 
-# %% ../../nbs/report/tables.ipynb #d45da614
+# %% ../../nbs/report/tables.ipynb #029a0b3c
 MODELS = {
     "gru": "a recurrent neural network",
     "paper": "the recurrent network of the 2016 Doctor AI paper",
@@ -96,14 +96,19 @@ def comparison_table(assessment: Assessment) -> Table:
             ].itertuples()
         ]
         rows.append([Cell("Difference", "this model minus the best baseline"), *leads])
-    meanings = (f"{title}: {meaning[0].lower()}{meaning[1:]}" for title, _, meaning in map(describe, names))
+    meanings = (f"{title}: {meaning}" for title, _, meaning in map(describe, names))
     note = next(meanings) if names[0].startswith("recall@") else " ".join(meanings)
     return Table(["", *(describe(name)[0] for name in names)], rows, note)
+
+
+_AT_THRESHOLD = "flagged recall specificity precision false_positive_rate accuracy kappa f1 net_benefit".split()
 
 
 def metrics_table(assessment: Assessment, names: list[str]) -> Table:
     "The chosen metrics, each with its meaning."
     lines = assessment.intervals.to_dict("index")
+    if "flagged" in lines and 0 < round(lines["flagged"]["value"] * assessment.predictions) < SMALL_CELL:
+        lines |= dict.fromkeys(_AT_THRESHOLD, {"patients": 1})
     return Table(
         ["", "Value"], [[Cell(describe(name)[0], describe(name)[2]), _figure(name, lines[name])] for name in names]
     )
@@ -169,7 +174,7 @@ def confusion_table(confusion: pd.DataFrame, classes: pd.DataFrame) -> Table | N
     ]
     return Table(["True ↓ Predicted →", *names], rows) if 1 < len(names) <= 12 else None
 
-# %% ../../nbs/report/tables.ipynb #5036bed8
+# %% ../../nbs/report/tables.ipynb #07ca3c59
 _MEASURES = {
     "demographic_parity": ("flagged", "Share flagged", "demographic parity"),
     "equal_opportunity": ("recall", "Sensitivity", "equal opportunity"),
@@ -183,9 +188,8 @@ def _group_rows(attribute: str, found: Fairness, names: list[str]) -> Iterator[l
     for (kind, group), size in found.sizes.items():
         if kind == attribute and size >= SMALL_CELL:
             own = {name: dict(lines[attribute, group, name]) for name in names}
-            cases = own["recall"]["patients"] if "recall" in own else SMALL_CELL
-            if 0 < cases < SMALL_CELL:  # The observed share would give away the count of cases
-                own["observed"]["patients"] = cases
+            if "recall" in own:  # The observed share would give away a small count of cases or non-cases
+                own["observed"]["patients"] = own["auroc"]["patients"]
             cells = [_figure(name, line) for name, line in own.items()]
             is_small = own[names[0]]["small"]
             yield [Cell(group + " †" * is_small, f"{_about(size)} patients"), *cells]

@@ -83,7 +83,7 @@ _PARTS = """
 {% macro section(name) %}<h2 id="{{ name }}">{{ sections[name] }}</h2>{% endmacro %}
 """
 
-# %% ../../nbs/report/template.ipynb #714dc897
+# %% ../../nbs/report/template.ipynb #ef90db13
 _OPENING = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -173,7 +173,8 @@ interval. Points below the dashed line were predicted too high.{% endcall %}
 {{ section("subgroups") }}
 {% if tables.subgroups %}
 <p>Does it work as well for everyone?{% if tables.calibration %} Predicted and observed should agree within each group
-{{- ": here, the mean probability of the 30 listed codes, and the share of them that occurred" if "recall" in images }}.
+{{- ": here, the mean probability of the 30 listed codes, and the share of them that occurred" if "recall" in images }}
+{{- ": here, the mean probability of the likeliest class, and how often it was right" if mode == "multiclass" }}.
 {% endif %}</p>
 {{ table(tables.subgroups) }}
 {% if tables.fairness.rows %}

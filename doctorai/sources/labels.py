@@ -18,10 +18,11 @@ from .columns import checked_ids, list_columns, read_splits, split_of_subjects, 
 from .rows import Rows, Scan, parse_numbers
 from .tables import Data, FrameTable, Table, find_files, name_key, open_table
 
-# %% ../../nbs/sources/labels.ipynb #324a4a0d
+# %% ../../nbs/sources/labels.ipynb #97b43686
 _KEYS = ("subject_id", "prediction_time", "visit_order", "split")
 _VALUES = ("boolean_value", "categorical_value", "float_value", "integer_value")
 _ONE_OF_SEVERAL = re.compile(r"(?i)boolean[\W_]*value[\W_]+(.+)")
+_LIKE_A_DATE = r"\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}\b|\d\d? [^\W\d]{3,9} \d{4}"
 _LIKE_A_TIME = re.compile(r"(?:time|timestamp|(?<!candi)(?<!up)date|dt|dttm|cutoff|asof)$|^date|^predict")
 
 
@@ -29,15 +30,9 @@ def _places(table: Table, needs_value: bool) -> dict[str, int]:
     places = {name: place for name in (*_KEYS, *_VALUES) if (place := table.find(name)) is not None}
     if "subject_id" not in places:
         raise InputError(f"{table.name} has no column subject_id. It has {list_columns(table)}: rename one of them.")
-    timed = "prediction_time" in places or "visit_order" in places
     for place, column in enumerate(table.columns):
         if place in places.values() or not column:
             continue
-        if not timed and _LIKE_A_TIME.search(name_key(column)):
-            raise InputError(
-                f"{table.name} has a column {column!r} but no prediction_time: rename it so, "
-                "or remove it to predict from all of each subject's events."
-            )
         table.find(column)  # Refuses two columns of one name
         named = _ONE_OF_SEVERAL.fullmatch(column)
         places[f"boolean_value_{named[1]}" if named else column] = place
@@ -47,7 +42,7 @@ def _places(table: Table, needs_value: bool) -> dict[str, int]:
 def _is_value(name: str) -> bool:
     return name in _VALUES or name.startswith("boolean_value_")
 
-# %% ../../nbs/sources/labels.ipynb #f772ff54
+# %% ../../nbs/sources/labels.ipynb #67587b1e
 _EMPTY = "is empty: fill it in, or remove the row"
 
 
@@ -79,6 +74,20 @@ def _column(rows: Rows, name: str) -> Any:
     return values
 
 
+def _holds_dates(rows: Rows, name: str) -> bool:
+    words = _any_text(rows, name).categories
+    return bool(len(words)) and words.str.match(_LIKE_A_DATE).all()
+
+
+def _refuse_unseen_times(rows: Rows, names: list[str]) -> None:
+    for name in names:
+        if not (name in _KEYS or _is_value(name)) and (_LIKE_A_TIME.search(name_key(name)) or _holds_dates(rows, name)):
+            raise InputError(
+                f"{rows.scan.table.name} has a column {name!r} but no prediction_time: rename it so, "
+                "or remove it to predict from all of each subject's events."
+            )
+
+
 def _read(table: Table, needs_value: bool, date_format: str | None) -> pd.DataFrame:
     places = _places(table, needs_value)
     chunks = [without_repeated_header(rows) for rows in Scan(table, places, date_format)]
@@ -91,6 +100,8 @@ def _read(table: Table, needs_value: bool, date_format: str | None) -> pd.DataFr
     names = [name for name in places if name not in empty]
     if "prediction_time" in names and "visit_order" in names:
         names.remove("visit_order")
+    if not {"prediction_time", "visit_order"} & set(names):
+        _refuse_unseen_times(chunks[0], names)
     kinds = {name if name in _VALUES else "boolean_value_<name>" for name in names if _is_value(name)}
     if len(kinds) > 1:
         raise InputError(f"{table.name} has labels in both {' and '.join(sorted(kinds))}: keep one of them.")

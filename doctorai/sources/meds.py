@@ -74,7 +74,7 @@ def _families(rows: Rows) -> pd.Categorical:
 def _mimic_item(rows: Rows, data: Context) -> pd.Categorical:
     return recode(rows.text("code"), lambda codes: codes.str.extract(r"^LAB//(\d+)//", expand=False))
 
-# %% ../../nbs/sources/meds.ipynb #05554f6b
+# %% ../../nbs/sources/meds.ipynb #b5b5c33f
 @dataclass
 class _Survey:
     kinds: set[str] = field(default_factory=set)
@@ -115,8 +115,7 @@ def _time(rows: Rows, data: Context) -> np.ndarray:
     if not billed.any():
         return times
     discharged = of("data", "hadm_id", _discharge_time)(rows, data)
-    known_at = np.fmax(discharged, rows.time_as_written("time"))
-    return np.where(billed & ~np.isnat(discharged), known_at, times)
+    return np.where(billed & (discharged >= rows.time_as_written("time")), discharged, times)
 
 # %% ../../nbs/sources/meds.ipynb #7889431a
 def _is(*kinds: str) -> Field:

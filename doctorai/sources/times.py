@@ -102,9 +102,9 @@ def _microseconds(word: str) -> int:
         minutes -= int(clock["sign"] + "1") * (60 * int(clock["hours"]) + int(clock["minutes"] or 0))
     return minutes * 60_000_000 + round(float((clock["second"] or "0").replace(",", ".")) * 1e6)
 
-# %% ../../nbs/sources/times.ipynb #1329b50a
+# %% ../../nbs/sources/times.ipynb #e645d747
 def _spelled_out(words: pd.Index, day_first: Callable[[], bool | None]) -> tuple[np.ndarray, np.ndarray]:
-    parts = pc.extract_regex(pa.array(words, pa.large_string()), _DAY_AND_CLOCK)
+    parts = pc.extract_regex(pa.array(words.tolist(), pa.large_string()), _DAY_AND_CLOCK)
     days, clocks = as_text(parts.field("day")), as_text(parts.field("clock"))
     zoned = np.asarray(words.str.contains(_ZONE))
     if zoned.any() and (local := ~zoned & ~clocks.isna()).any():

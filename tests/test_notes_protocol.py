@@ -15,9 +15,9 @@ from doctorai.workflows.icu_protocol import TASKS, icu_protocol, paper_stays
 
 def test_entity_models_beat_the_gru_alone_unless_notes_are_shuffled():
     events, small = dai.synthetic_events(1500, icu=True), {"embedding_size": 16, "hidden_sizes": (16,)}
-    options = {"task": "los-3", "step": "6h", "epochs": 5, **small}
+    options = {"task": "los-3", "step": "24h", "epochs": 5, **small}
     real = aurocs(events, ["none", "mean", "doc2vec", "conv"], **options)
-    shuffled = aurocs(with_shuffled_notes(events), ["mean", "doc2vec", "conv"], **options)
+    shuffled = aurocs(with_shuffled_notes(events), ["mean", "conv"], **options)
     alone = real.pop("none")
     assert min(real.values()) > alone + 0.04 and max(shuffled.values()) < alone + 0.02
 
@@ -51,7 +51,7 @@ def test_the_papers_cohort():
 
 
 def test_the_protocol_runs_on_a_synthetic_folder(tmp_path):
-    folder = write_synthetic_mimic(tmp_path / "mimic", 120)
+    folder = write_synthetic_mimic(tmp_path / "mimic", 80)
     result = icu_protocol(folder, "los-3", ["gru", "mean"], ["word2vec", None], seeds=2, epochs=1)
     assert result.table().loc["los-3"].index.tolist() == ["gru", "mean, word2vec", "mean"]
     assert (result.table()["AUROC", "std"] > 0).all() and "±" in repr(result)

@@ -337,6 +337,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                          'doctorai/evaluation/calibration.py'),
                                                  'doctorai.evaluation.calibration._claims_by_map': ( 'evaluation/calibration.html#_claims_by_map',
                                                                                                      'doctorai/evaluation/calibration.py'),
+                                                 'doctorai.evaluation.calibration._curve_is_better': ( 'evaluation/calibration.html#_curve_is_better',
+                                                                                                       'doctorai/evaluation/calibration.py'),
                                                  'doctorai.evaluation.calibration._fit_curve': ( 'evaluation/calibration.html#_fit_curve',
                                                                                                  'doctorai/evaluation/calibration.py'),
                                                  'doctorai.evaluation.calibration._fit_line': ( 'evaluation/calibration.html#_fit_line',

@@ -109,6 +109,14 @@ def test_calibrators_mend_risks_keep_the_ranking_and_survive_saving(method):
     assert metric(mended, "auroc") == pytest.approx(metric(test, "auroc"))
 
 
+def test_auto_bends_only_where_a_line_cannot_mend_the_risks():
+    straight = too_sure(0)
+    odds = logit(straight.scores()) / 2
+    bent = Predictions.from_arrays(straight.truth, expit(np.where(odds > -1, 3 * odds + 2, odds / 3 - 2 / 3)))
+    assert [fit_calibrator(made).method for made in (straight, bent)] == ["platt", "isotonic"]
+    assert fit_calibrator(bent.subset(np.arange(6000) < 500)).method != "isotonic"
+
+
 def test_platt_and_the_slope_equal_a_logistic_regression():
     made = too_sure(0)
     reference = LogisticRegression(C=np.inf, tol=1e-8).fit(logit(made.scores()), made.truth)

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['METHODS', 'Calibrator', 'fit_calibrator', 'choose_threshold']
 
-# %% ../../nbs/evaluation/calibration.ipynb #a9388622
+# %% ../../nbs/evaluation/calibration.ipynb #3d28924f
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
 from ..errors import InputError
 from .likelihood import Fit, fit_logistic, fit_softmax, log_odds
@@ -107,7 +107,23 @@ def _fit_curve(made: Claims) -> tuple[_Numbers, ...]:
     centres = np.clip(totals / sizes, 1e-12, 1 - 1e-12)
     return (0.0, *centres.tolist(), 1.0), (0.0, *rates.tolist(), 1.0)
 
-# %% ../../nbs/evaluation/calibration.ipynb #6f0c61a7
+# %% ../../nbs/evaluation/calibration.ipynb #ce858a75
+_EVENTS_FOR_A_CURVE = 1000
+
+
+def _curve_is_better(made: Claims, line: _Numbers) -> bool:
+    is_odd = made.patient % 2 == 1
+    if min(made.happened.sum(), (~made.happened).sum()) < _EVENTS_FOR_A_CURVE or is_odd.all() or not is_odd.any():
+        return False
+    curved = np.empty(len(is_odd))
+    for half in (is_odd, ~is_odd):
+        knots, rates = _fit_curve(Claims(*(values[~half] for values in vars(made).values())))
+        curved[half] = np.interp(made.probability[half], knots, rates)
+    sign, straight = np.where(made.happened, 1, -1), line[0] * log_odds(made.probability) + line[1]
+    gain = np.bincount(made.patient, log_expit(sign * log_odds(curved)) - log_expit(sign * straight))
+    return bool(gain.mean() > 2 * gain.std() / np.sqrt(len(gain)))
+
+# %% ../../nbs/evaluation/calibration.ipynb #4bcf99de
 def _refuse_test_rows(predictions: Predictions) -> None:
     if predictions.split == "test":
         raise InputError("Fitting to test patients would flatter the test figures: use the validation split.")
@@ -140,7 +156,10 @@ def fit_calibrator(
         fit = fit_softmax(np.asarray(valid.truth).astype(int), valid.held_scores, valid.patient)
         slope = float(1 + _share_to_move(fit, method) * (max(_FLATTEST, fit.parameters[0]) - 1))
         return Calibrator() if slope == 1 else Calibrator("temperature", ((slope, 0.0),), classes=True)
-    lines = tuple(_fit_line(made, method) for made in _claims_by_map(valid))
+    maps = _claims_by_map(valid)
+    lines = tuple(_fit_line(made, method) for made in maps)
+    if method == "auto" and len(maps) == 1 and _curve_is_better(maps[0], lines[0]):
+        return Calibrator("isotonic", curves=(_fit_curve(maps[0]),))
     return Calibrator() if set(lines) == {(1, 0)} else Calibrator("platt" if method == "auto" else method, lines)
 
 # %% ../../nbs/evaluation/calibration.ipynb #0f9de7aa

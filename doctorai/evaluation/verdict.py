@@ -97,7 +97,7 @@ def _in_use(evidence: Evidence) -> Iterator[str]:
             )
             yield f"{found} and {new['value']:.0%} of the new ones{beside}."
 
-# %% ../../nbs/evaluation/verdict.ipynb #4c72bdf6
+# %% ../../nbs/evaluation/verdict.ipynb #e3dfe4a4
 _FAR = 0.05
 
 
@@ -112,9 +112,10 @@ def _calibration_fault(summary: pd.DataFrame, curve: pd.DataFrame) -> str:
     }
     named = " and ".join(fault for fault, is_found in faults.items() if is_found)
     surely_off = np.maximum(curve["low"] - curve["predicted"], curve["predicted"] - curve["high"])
-    sentences = [f"They are {named}."] * bool(named)
+    sentences = [f"Do not take its probabilities at face value: they are {named}."] * bool(named)
     if surely_off.max() > (0 if named else _FAR):
         said, happened = curve.loc[surely_off.idxmax(), ["predicted", "observed"]]
+        sentences = sentences or ["Its probabilities are off in part of their range."]
         sentences.append(f"Where it said about {said:.0%}, it happened {happened:.0%} of the time.")
     return " ".join(sentences)
 
@@ -138,7 +139,7 @@ def _miscalibrated_groups(found: Fairness) -> Iterator[str]:
             how = f"{100 * abs(gap['value']):.0f} points too {'low' if gap['value'] > 0 else 'high'}"
             yield f"For {attribute_text(attribute)} {group!r}, its probabilities are on average {how}."
 
-# %% ../../nbs/evaluation/verdict.ipynb #6ae46bd2
+# %% ../../nbs/evaluation/verdict.ipynb #fe44fbda
 _SEEN = {
     "train": "The model was trained on these patients, so the figures say nothing about new ones.",
     "valid": "These patients guided the training, so the figures are optimistic.",
@@ -162,7 +163,7 @@ def judge(evidence: Evidence) -> Verdict:
     findings = [*_performance(evidence), *_in_use(evidence)]
     if evidence.calibration is not None and (curve := evidence.calibration_curve) is not None and len(curve):
         if fault := _calibration_fault(evidence.calibration, curve):
-            cautions.append(f"Do not take its probabilities at face value. {fault}")
+            cautions.append(fault)
         else:
             said, happened = np.average(curve[["predicted", "observed"]], 0, curve["claims"])
             average = f"on average it said {said:.1%}, and it happened {happened:.1%} of the time"

@@ -64,7 +64,7 @@ def _about(count: float) -> str:
 def _not_shown(count: int, what: str) -> str:
     return f"Not shown, with fewer than {SMALL_CELL} patients: {count:,} of the {what}." if count else ""
 
-# %% ../../nbs/report/tables.ipynb #029a0b3c
+# %% ../../nbs/report/tables.ipynb #c26e4839
 MODELS = {
     "gru": "a recurrent neural network",
     "paper": "the recurrent network of the 2016 Doctor AI paper",
@@ -101,14 +101,24 @@ def comparison_table(assessment: Assessment) -> Table:
     return Table(["", *(describe(name)[0] for name in names)], rows, note)
 
 
-_AT_THRESHOLD = "flagged recall specificity precision false_positive_rate accuracy kappa f1 net_benefit".split()
+_AT_THRESHOLD = (
+    "flagged",
+    "recall",
+    "specificity",
+    "precision",
+    "false_positive_rate",
+    "accuracy",
+    "kappa",
+    "f1",
+    "net_benefit",
+)
 
 
 def metrics_table(assessment: Assessment, names: list[str]) -> Table:
     "The chosen metrics, each with its meaning."
     lines = assessment.intervals.to_dict("index")
     if "flagged" in lines and 0 < round(lines["flagged"]["value"] * assessment.predictions) < SMALL_CELL:
-        lines |= dict.fromkeys(_AT_THRESHOLD, {"patients": 1})
+        lines |= {name: {"patients": 1} for name in _AT_THRESHOLD}
     return Table(
         ["", "Value"], [[Cell(describe(name)[0], describe(name)[2]), _figure(name, lines[name])] for name in names]
     )

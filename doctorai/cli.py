@@ -39,7 +39,7 @@ def _command(commands: Any, name: str, function: str, summary: str) -> argparse.
     parser.set_defaults(function=function)
     return parser
 
-# %% ../nbs/cli.ipynb #0e316433
+# %% ../nbs/cli.ipynb #776df890
 def _add_data(parser: argparse.ArgumentParser, optional: bool = True) -> None:
     about = "an event table, or a folder of MIMIC, MEDS, OMOP and the like"
     parser.add_argument("data", metavar="DATA", help=about, nargs="?" if optional else None, default=None)
@@ -61,6 +61,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="S", help="the same seed gives the same model (0)")
     add("--runs", type=int, metavar="N", help="train with N seeds, and give the mean and spread")
     add("--init", metavar="DIR", help="start from this model's weights")
+    add("--new-patients", action="store_true", help="with --init: none of these patients trained that model")
     add("--test-from", metavar="DATE", help="test on the patients first seen from this date on")
     add("--calibration", type=float, metavar="SHARE", help="of training patients to set aside for conformal sets")
     add("--resume", action="store_true", help="continue from the last checkpoint in DIR, if there is one")
@@ -81,7 +82,7 @@ def _add_use(parser: argparse.ArgumentParser, folder: str) -> None:
     _add_data(parser)
     parser.add_argument("--labels", metavar="FILE", help="the label table, for a model that learnt from one")
 
-# %% ../nbs/cli.ipynb #19085df6
+# %% ../nbs/cli.ipynb #cb4730fb
 def build_parser() -> argparse.ArgumentParser:
     "The parser of every command."
     parser = _Parser("doctorai", description=doctorai.__doc__, epilog="Research software, not a medical device.")
@@ -117,7 +118,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_use(explain, "folder")
     explain.add_argument("--subject", required=True, metavar="ID")
     explain.add_argument("--label", metavar="CODE", help="the code or class to explain (the likeliest)")
-    explain.add_argument("--method", help="(the best for the kind of model)")
+    explain.add_argument("--method", help="integrated-gradients, gradient-shap, retain, attention, chefer or tree-shap")
     explain.add_argument("--top", type=int, metavar="K", help="how many inputs to list (15)")
     explain.add_argument("--plot", metavar="FILE", help="also draw the patient's timeline, as .png, .svg or .pdf")
 

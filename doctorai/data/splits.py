@@ -29,7 +29,7 @@ def _digest(subject_ids: np.ndarray, splits: np.ndarray) -> str:
     "One fingerprint for the whole set of patients who shaped a model. No single id can be tested against it."
     return blake2b("\n".join(sorted(subject_ids[splits != "test"])).encode(), digest_size=16).hexdigest()
 
-# %% ../../nbs/data/splits.ipynb #3df26e5e
+# %% ../../nbs/data/splits.ipynb #6080f6e8
 @dataclass(frozen=True)
 class SplitRule:
     "How patients are divided. It is saved with the model."
@@ -39,6 +39,7 @@ class SplitRule:
     calibration: float = 0.0  # The share of training patients to set aside for conformal prediction
     test_from: str | None = None  # Test on patients first seen from this date on; the others' records end there
     column_digest: str | None = None  # Set by `fit` when a column decided
+    inherited: bool = False  # The weights began as another model's, whose patients this rule may call test patients
 
     def __post_init__(self) -> None:
         if min(self.valid, self.test, self.calibration) < 0 or max(self.valid + self.test, self.calibration) >= 1:

@@ -45,7 +45,7 @@ class TanhEmbedding(nn.Module):
         )
         return (total + self.bias if context is None else total + self.bias + context).tanh_()
 
-# %% ../../nbs/models/embedding.ipynb #54c5271f
+# %% ../../nbs/models/embedding.ipynb #968aee4e
 class Scaler(nn.Module):
     "Put raw values on one scale; NaN becomes 0."
 
@@ -59,7 +59,8 @@ class Scaler(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         scaled = (torch.where(values.isnan(), self.centers, values) - self.centers) / self.spreads
-        return scaled.asinh().clamp(-4, 4)
+        scaled = scaled.clamp(-27, 27)
+        return (scaled + (scaled * scaled + 1).sqrt()).log()  # asinh, which torch does not vectorise
 
 # %% ../../nbs/models/embedding.ipynb #38f0b464
 def fill_forward(

@@ -106,7 +106,7 @@ def stock_gru(layer: nn.GRU, w_h: Tensor, x: Tensor, packing: Packing) -> Tensor
     "The same through torch's own kernel, which on CUDA is cuDNN."
     return functional_call(layer, {"weight_hh_l0": w_h}, (PackedSequence(x, torch.tensor(packing.sizes)),))[0].data
 
-# %% ../../nbs/models/gru.ipynb #20c95ac7
+# %% ../../nbs/models/gru.ipynb #f23ea19c
 class WeightDropGRU(nn.Module):
     "GRU layers with dropped recurrent weights, and locked dropout between them."
 
@@ -134,5 +134,6 @@ class WeightDropGRU(nn.Module):
             w_h: Tensor = layer.get_parameter("weight_hh_l0")
             if self.training and self.weight_dropout:
                 w_h = w_h * dropout_mask(w_h, w_h.shape, self.weight_dropout)
-            x = run(layer, w_h, self.dropout(x, packing.sample) if depth else x, packing)
+            with torch.autocast(x.device.type, enabled=False):  # Rounding would build up over the steps
+                x = run(layer, w_h, (self.dropout(x, packing.sample) if depth else x).to(w_h.dtype), packing)
         return x.index_select(0, packing.inverse)

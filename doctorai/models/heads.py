@@ -54,7 +54,7 @@ class HistoryTerm(nn.Module):
         boosts = by_label + by_state
         return boosts * batch["history_weights"] if "history_weights" in batch else boosts
 
-# %% ../../nbs/models/heads.ipynb #f375b7db
+# %% ../../nbs/models/heads.ipynb #fc35e853
 class NextCodesHead(nn.Module):
     "Scores for the labels of the next visit."
 
@@ -70,12 +70,13 @@ class NextCodesHead(nn.Module):
         self.history = HistoryTerm(hidden_size, len(base_rates)) if history else None
 
     def forward(self, hidden: Tensor, batch: dict[str, Tensor]) -> CodeScores:
+        hidden = hidden.to(self.weight.dtype)  # Under mixed precision, the loss is still taken in full
         if self.history is None:
             offsets = torch.zeros(len(hidden) + 1, dtype=torch.long, device=hidden.device)
             return CodeScores(hidden, self.weight, self.bias, hidden.new_zeros(0), offsets[:0], offsets)
         row = torch.repeat_interleave(batch["history_offsets"].diff())
         cells = batch["history_labels"].add(row, alpha=len(self.bias))
-        boosts = self.history(hidden, row, batch)
+        boosts = self.history(hidden, row, batch).to(hidden.dtype)
         return CodeScores(hidden, self.weight, self.bias, boosts, cells, batch["history_offsets"])
 
 # %% ../../nbs/models/heads.ipynb #765c2797

@@ -33,16 +33,28 @@ def summarise(
     means = weighted / torch.where(totals > 0, totals, 1)
     return torch.cat([means, means.abs(), counts.log1p() / 2]).transpose(0, 1).flatten(1)
 
-# %% ../../nbs/models/summaries.ipynb #4c41474d
+# %% ../../nbs/models/summaries.ipynb #b9efed32
 class SummaryTerm(nn.Module):
-    "A row of logits for each sample, linear in its summaries."
+    "A row of logits for each sample, linear in its summaries, its static facts and its age."
 
     def __init__(self, layout: Layout, n_outputs: int, dropout: float = 0.1):
         super().__init__()
-        self.scale = Scaler(layout.scales["value_centers"], layout.scales["value_spreads"])
-        self.dropout = nn.Dropout(dropout)
-        self.weight = nn.Parameter(torch.zeros(n_outputs, (2 * len(DECAYS) + 1) * len(layout.variables)))
+        self.layout, self.dropout, scales = layout, nn.Dropout(dropout), layout.scales
+        self.scale_values = Scaler(scales.get("value_centers", []), scales.get("value_spreads", []))
+        self.scale_static = Scaler(scales.get("static_centers", []), scales.get("static_spreads", []))
+        self.by_variable = nn.Parameter(torch.zeros(n_outputs, 2 * len(DECAYS) + 1, len(layout.variables)))
+        self.by_fact = nn.Parameter(torch.zeros(n_outputs, len(layout.static)))
+        self.by_age = nn.Parameter(torch.zeros(n_outputs, 1))
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        summaries = summarise(self.scale(batch["values"]), batch["value_mask"], batch["lengths"])
-        return self.dropout(summaries) @ self.weight.T
+        inputs, weights = [], []
+        if self.layout.variables:
+            inputs.append(summarise(self.scale_values(batch["values"]), batch["value_mask"], batch["lengths"]))
+            weights.append(self.by_variable.flatten(1))
+        if self.layout.static:
+            inputs.append(self.scale_static(batch["static"]))
+            weights.append(self.by_fact)
+        if self.layout.has_ages:
+            inputs.append((batch["ages"][batch["rows"], None].nan_to_num(60) - 60) / 10)
+            weights.append(self.by_age)
+        return self.dropout(torch.cat(inputs, 1)) @ torch.cat(weights, 1).T

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AfterTraining', 'History', 'Seeded', 'KeepBest', 'StopOnNaN', 'EpochLines']
 
-# %% ../../nbs/training/callbacks.ipynb #9fc9dcee
+# %% ../../nbs/training/callbacks.ipynb #10ce4e8c
 import math
 from collections.abc import Callable
 from copy import deepcopy
@@ -19,6 +19,7 @@ from fastai.callback.core import Callback, CancelFitException
 from tqdm.auto import tqdm
 
 from ..errors import InputError
+from .ranks import rank
 
 # %% ../../nbs/training/callbacks.ipynb #df30397b
 class AfterTraining(Callback):
@@ -38,7 +39,7 @@ class AfterTraining(Callback):
     def after_trained_epoch(self, record: dict[str, Any]) -> None:
         "Act on an epoch's losses and metrics."
 
-# %% ../../nbs/training/callbacks.ipynb #3b3089d4
+# %% ../../nbs/training/callbacks.ipynb #bf173faa
 class History(AfterTraining):
     "Keep each epoch's losses and metrics, across fits."
 
@@ -48,7 +49,7 @@ class History(AfterTraining):
 
     def after_trained_epoch(self, record: dict[str, Any]) -> None:
         self.records.append({"epoch": len(self.records) + 1, **record})
-        if self.file:
+        if self.file and rank() == 0:
             self.table().to_csv(self.file, index=False)
 
     def table(self) -> pd.DataFrame:
@@ -123,7 +124,7 @@ class StopOnNaN(Callback):
             return f"the batch's {infinite[0]!r} holds an infinite value; remove it from the data"
         return f"the weights diverged at a learning rate of {self.opt.hypers[-1]['lr']:.2g}; try a lower one"
 
-# %% ../../nbs/training/callbacks.ipynb #fd66b825
+# %% ../../nbs/training/callbacks.ipynb #92efb8f6
 class EpochLines(AfterTraining):
     "Report each epoch in one line, with a progress bar while a long one runs."
 
@@ -132,7 +133,9 @@ class EpochLines(AfterTraining):
 
     def before_train(self) -> None:
         super().before_train()
-        self.bar = tqdm(total=len(self.dl), desc=f"epoch {self.epoch + 1}", delay=2, leave=False, disable=None)
+        self.bar = tqdm(
+            total=len(self.dl), desc=f"epoch {self.epoch + 1}", delay=2, leave=False, disable=bool(rank()) or None
+        )
 
     def after_batch(self) -> None:
         if self.training:

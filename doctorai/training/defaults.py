@@ -22,9 +22,11 @@ def default_training(task: Task) -> dict[str, float]:
     "The peak learning rate and the weight decay."
     return {"lr": 5e-3, "wd": 0.3} if task.mode == "next-visit" else {"lr": 3e-3, "wd": 1.0}
 
-# %% ../../nbs/training/defaults.ipynb #40baad3d
-def default_epochs(cohort: Cohort) -> int:
+# %% ../../nbs/training/defaults.ipynb #6a31af7a
+def default_epochs(cohort: Cohort, encoder: str = "gru") -> int:
     "How many epochs `doctorai train` runs: fewer where each has very many steps to learn from."
+    if encoder == "paper":
+        return 10
     predictions = len(cohort["train"].rows)
     return 8 if predictions < 500_000 else 4 if predictions < 4_000_000 else 2
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PosWeight', 'OBJECTIVES', 'TreeLearner', 'xgb_learner']
 
-# %% ../../nbs/training/trees.ipynb #5f85b842
+# %% ../../nbs/training/trees.ipynb #f1033183
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,9 +23,11 @@ from .defaults import default_trees
 from .features import features_of
 from .learner import CohortLearner
 from .predictor import batches_of
+from .ranks import rank
 from .recurrence import Recurrence
 from .saving import load_model, save_model
 from .tree_predictor import TreePredictor, refuse_other_layout
+from .tree_workers import own_share, tree_workers
 
 # %% ../../nbs/training/trees.ipynb #a864d480
 PosWeight = float | Sequence[float] | Mapping[str, float] | str | None
@@ -52,7 +54,7 @@ def _column(matrix: csc_array, column: int) -> np.ndarray:
 def _truth(samples: Samples) -> Any:
     return samples.targets["labels" if "labels" in samples.targets else "outcome"]
 
-# %% ../../nbs/training/trees.ipynb #6db3b744
+# %% ../../nbs/training/trees.ipynb #6404e781
 class TreeLearner(CohortLearner):
     "XGBoost, with the network learner's verbs."
 
@@ -96,15 +98,16 @@ class TreeLearner(CohortLearner):
         task, samples = self.cohort.task, self._at_most(self.cohort["train"])
         is_next_visit = task.mode == "next-visit"
         recurrence = Recurrence.fit(list(batches_of(samples)), _truth(samples)) if is_next_visit else None
-        splits = [self._split(samples, recurrence, None)]
-        if self.has_split("valid") and self.settings["patience"]:
-            splits.append(self._split(self._at_most(self.cohort["valid"]), recurrence, splits[0]))
         labels = np.array([0])
-        if isinstance(splits[0].truth, csc_array):
-            cases = np.diff(splits[0].truth.indptr)
+        if isinstance(truth := _truth(samples), csr_array):
+            cases = np.bincount(truth.indices, minlength=len(task.labels))
             labels = np.flatnonzero(np.minimum(cases, len(samples.rows) - cases) >= self.settings["min_cases"])
-        progress = tqdm(labels.tolist(), "labels", delay=2, leave=False, disable=None)
-        boosters = {label: self._fit_one(label, splits, recurrence) for label in progress}
+        with tree_workers():
+            splits = [self._split(own_share(samples), recurrence, None)]
+            if self.has_split("valid") and self.settings["patience"]:
+                splits.append(self._split(own_share(self._at_most(self.cohort["valid"])), recurrence, splits[0]))
+            progress = tqdm(labels.tolist(), "labels", delay=2, leave=False, disable=bool(rank()) or None)
+            boosters = {label: self._fit_one(label, splits, recurrence) for label in progress}
         self.fitted = TreePredictor(task, boosters, recurrence)
         self.forget_calibration()
 

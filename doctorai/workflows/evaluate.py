@@ -25,11 +25,16 @@ from .inputs import read_for
 from .results import assess_split, write_results
 from .settings import Reading
 
-# %% ../../nbs/workflows/evaluate.ipynb #a71855b3
+# %% ../../nbs/workflows/evaluate.ipynb #efc56dd7
 def _splits(model: Model, timeline: Timeline, labels: Any, split: str | None) -> tuple[np.ndarray, np.ndarray]:
     patients = patients_of(timeline, labels)
     if split == "all":
         return patients.ids, np.full(len(patients.ids), "all", object)
+    if split is None and model.task.split_rule.inherited:
+        raise InputError(
+            "The model started from another that was split otherwise, so who shaped it cannot be told; pass "
+            "--split test if none of these test patients trained that one, or --split all if every patient is new."
+        )
     splits = model.task.split_rule.recall(*patients)
     if splits is None and (split is None or patients.given is None):
         raise InputError(

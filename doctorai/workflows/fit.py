@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Log', 'cohort_for', 'fit_network', 'fit_trees', 'fit_model']
 
-# %% ../../nbs/workflows/fit.ipynb #a2fba381
+# %% ../../nbs/workflows/fit.ipynb #c36b660d
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ..data.cohort import Cohort
@@ -27,20 +28,26 @@ def cohort_for(events: Any, labels: Any, settings: Settings) -> Cohort:
     outcome, reads_notes = settings.task if labels is None else labels, settings.notes != "none"
     return outcome_cohort(events, outcome, settings.window, settings.step, settings.features, split, reads_notes)
 
-# %% ../../nbs/workflows/fit.ipynb #10ba3b02
+# %% ../../nbs/workflows/fit.ipynb #f3b73b05
 Log = Callable[[str], object]
 
 
-def fit_network(cohort: Cohort, settings: Settings, seed: int, log: Log) -> CohortLearner:
-    "A network, trained for one cycle."
+def fit_network(cohort: Cohort, settings: Settings, seed: int, log: Log, checkpoints: Path | None) -> CohortLearner:
+    "A network, trained for one cycle; the paper's, at its constant rate."
     from doctorai.data.loaders import CohortLoaders
     from doctorai.training.callbacks import EpochLines
+    from doctorai.training.checkpoint import Checkpoint
     from doctorai.training.networks import build_learner
 
     encoder = "gru" if settings.model == "ensemble" else settings.model
-    learn = build_learner(CohortLoaders(cohort), seed, encoder=encoder, notes=settings.notes)
+    start = {"init": settings.init, "new_patients": settings.new_patients} if settings.init else {}
+    learn = build_learner(CohortLoaders(cohort), seed, encoder=encoder, notes=settings.notes, **start)
+    if settings.init:
+        log(f"{learn.coverage}\n")
+    callbacks = [EpochLines(log), *([Checkpoint(checkpoints / f"seed-{seed}.checkpoint")] if checkpoints else [])]
     with learn.no_bar(), learn.no_logging():
-        learn.fit_one_cycle(settings.epochs or default_epochs(cohort), cbs=EpochLines(log))
+        fit = learn.fit if encoder == "paper" else learn.fit_one_cycle
+        fit(settings.epochs or default_epochs(cohort, encoder), cbs=callbacks)
     return learn
 
 
@@ -52,16 +59,18 @@ def fit_trees(cohort: Cohort, seed: int) -> CohortLearner:
     trees.fit()
     return trees
 
-# %% ../../nbs/workflows/fit.ipynb #9df781ba
-def fit_model(cohort: Cohort, settings: Settings, seed: int, log: Log = print) -> dict[str, CohortLearner]:
+# %% ../../nbs/workflows/fit.ipynb #c35b9222
+def fit_model(
+    cohort: Cohort, settings: Settings, seed: int, log: Log = print, checkpoints: Path | None = None
+) -> dict[str, CohortLearner]:
     "The calibrated learner by its name, followed by its members if it is an ensemble."
     if settings.model == "ensemble":
-        members = {"gru": fit_network(cohort, settings, seed, log), "xgboost": fit_trees(cohort, seed)}
+        members = {"gru": fit_network(cohort, settings, seed, log, checkpoints), "xgboost": fit_trees(cohort, seed)}
         learners = {"ensemble": ensemble_learner(list(members.values())), **members}
     elif settings.model == "xgboost":
         learners = {"xgboost": fit_trees(cohort, seed)}
     else:
-        learners = {settings.model: fit_network(cohort, settings, seed, log)}
+        learners = {settings.model: fit_network(cohort, settings, seed, log, checkpoints)}
     if learners[settings.model].has_split("valid"):
         learners[settings.model].calibrate()
     return learners

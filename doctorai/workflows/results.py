@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCORED', 'assess_split', 'versions', 'title_of', 'write_results']
 
-# %% ../../nbs/workflows/results.ipynb #99266b32
+# %% ../../nbs/workflows/results.ipynb #30c5d331
 import json
 import platform
 from collections.abc import Mapping, Sequence
@@ -21,11 +21,10 @@ from ..data.outcomes import OutcomeTask
 from ..evaluation.assessment import Assessment, assess
 from ..evaluation.drift import Drift
 from ..evaluation.predictions import Predictions
-from ..files import written_whole
+from ..files import write_durably, written_whole
 from ..training.baselines import baseline_predictions
 from ..training.model import Model
 from ..training.predictor import gap_predictions_of
-from ..training.saving import write_durably
 
 # %% ../../nbs/workflows/results.ipynb #abc8d477
 SCORED = {

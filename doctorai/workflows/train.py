@@ -5,33 +5,39 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/workflows/train.ipynb #e18b1bbb
+# %% ../../nbs/workflows/train.ipynb #a8ef878a
 import json
 from dataclasses import fields
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
 
 from ..data.cohort import Cohort
+from ..data.storage import COHORT_FILE, load_cohort, save_cohort
+from ..errors import InputError
 from ..evaluation.assessment import Assessment
 from ..evaluation.metrics import headline_names, metric
+from ..explain.importance import global_importance
 from ..training.learner import CohortLearner
-from ..training.saving import refuse_to_replace, save_model
+from ..training.model import Model
+from ..training.ranks import from_every_rank, from_first_rank, local_rank, rank, world_size
+from ..training.saving import save_model
 from .fit import Log, cohort_for, fit_model
 from .inputs import read_inputs, wanted_kinds, with_kinds
+from .progress import Progress
 from .results import assess_split, versions, write_results
-from .settings import Reading, Settings
+from .settings import FITTING, Reading, Settings
 
-# %% ../../nbs/workflows/train.ipynb #852c5c42
-def _recorded(settings: Settings, cohort: Cohort) -> dict[str, Any]:
+# %% ../../nbs/workflows/train.ipynb #b0d12d93
+def _recorded(settings: Settings) -> dict[str, Any]:
     "The settings as plain values. A path may name a person or a place, so only a file's name is kept."
-    record: dict[str, Any] = {"data": cohort.source}
-    for name in (each.name for each in fields(settings)):
-        value = getattr(settings, name)
+    record = {}
+    for name, value in vars(settings).items():
         if name in ("labels", "group", "init") and value is not None:
             value = Path(value).name if isinstance(value, str | Path) else "given in Python"
-        if value is not None and (value or name == "seed"):
+        if (value or name == "seed") and not (name == "notes" and settings.is_next_visit):
             record[name] = value
     return record
 
@@ -45,41 +51,85 @@ def _spread(runs: pd.DataFrame) -> str:
     figures = ", ".join(f"{name} {values.mean():.3f} ± {values.std():.3f}" for name, values in runs.items())
     return f"Over {len(runs)} seeds (mean ± standard deviation): {figures}. The saved model is the first seed's."
 
-# %% ../../nbs/workflows/train.ipynb #50ee83d2
+# %% ../../nbs/workflows/train.ipynb #5b5e73af
+def _cohort(data: Any, settings: Settings, reading: Reading) -> Cohort:
+    def build() -> Cohort:
+        return cohort_for(*read_inputs(data, settings.labels, reading), settings)
+
+    if world_size() == 1:
+        return build()
+    with TemporaryDirectory(prefix="doctorai-") as scratch:  # A mapped file outlives its name
+        folder = from_every_rank(None if local_rank() else save_cohort(build(), scratch))[rank() - local_rank()]
+        cohort = load_cohort(str(folder))
+        from_every_rank("mapped")
+    return cohort
+
+
+def _saved_cohort(data: Any, settings: Settings, reading: Reading) -> Cohort | None:
+    if not (isinstance(data, str | Path) and (Path(data).expanduser() / COHORT_FILE).exists()):
+        return None
+    given = [*_recorded(settings), *(name for name, value in vars(reading).items() if value)]
+    if fixed := [name for name in given if name not in FITTING]:
+        raise InputError(f"{data} is a prepared cohort, so --{fixed[0]} is already settled; leave it out.")
+    return load_cohort(data)
+
+# %% ../../nbs/workflows/train.ipynb #28fd0c67
 def train(
-    data: Any,  # Anything that `read_events` takes; None if `features` are the only input
+    data: Any,  # Anything that `read_events` takes, or a saved cohort; None if `features` are the only input
     out: str | Path,  # The folder for the model, `metrics.json` and `report.html`
     *,
+    resume: bool = False,  # Continue from the last checkpoint, if there is one
     overwrite: bool = False,  # Replace a model that is already there
     log: Log = print,  # Takes each line of progress
     **options: Any,  # Fields of `Settings` and of `Reading`
-) -> Assessment:
-    "What `doctorai train` does."
+) -> Assessment | None:
+    "What `doctorai train` does. It returns None if the run had finished before, and on ranks other than the first."
     reading = Reading(**{each.name: options.pop(each.name) for each in fields(Reading) if each.name in options})
-    settings, out = Settings(**options), Path(out).expanduser()
-    if not overwrite:
-        refuse_to_replace(out)
-    reading = with_kinds(data, reading, wanted_kinds(settings))
-    cohort = cohort_for(*read_inputs(data, settings.labels, reading), settings)
+    settings, out, log = Settings(**options), Path(out).expanduser(), (lambda line: None) if rank() else log
+    progress = Progress(out, _recorded(settings))
+    if from_first_rank(lambda: progress.is_finished(resume, overwrite)):
+        log(f"The run in {out} has already finished.")
+        return None
+    if (cohort := _saved_cohort(data, settings, reading)) is None:
+        reading = with_kinds(data, reading, wanted_kinds(settings))
+        cohort = _cohort(data, settings, reading)
     log(f"{cohort}\n")
+    from_first_rank(lambda: progress.start(resume))
 
-    learners = fit_model(cohort, settings, settings.seed, log)
-    learner = learners[settings.model]
-    model = learner.as_model()
+    split = next(name for name in ("test", "valid", "train") if len(cohort[name]))
+    learners = fit_model(cohort, settings, settings.seed, log, progress.folder)
+    runs = {settings.seed: _headline(learners[settings.model], split)} if settings.runs > 1 else {}
+    for seed in range(settings.seed + 1, settings.seed + settings.runs):
+        log(f"\nSeed {seed}")
+        runs[seed] = _headline(fit_model(cohort, settings, seed, log, progress.folder)[settings.model], split)
+    if rank():
+        return None
+
+    model = learners[settings.model].as_model()
     kinds = reading.kinds.split(",") if isinstance(reading.kinds, str) else reading.kinds
-    model.about |= {"settings": _recorded(settings, cohort), "kinds": kinds, "versions": versions()}
-    save_model(model, out, overwrite)
+    model.about |= {"settings": {"data": cohort.source, **progress.settings}, "kinds": kinds, "versions": versions()}
+    save_model(model, out, overwrite or resume)
+    assessment = _report(out, model, learners, split, pd.DataFrame(runs).T, log)
+    progress.finish()
+    log(f"\nSaved the model, metrics.json and report.html in {out}")
+    return assessment
 
-    split = next(name for name in ("test", "valid", "train") if learner.has_split(name))
+# %% ../../nbs/workflows/train.ipynb #d045c24b
+def _report(
+    out: Path, model: Model, learners: dict[str, CohortLearner], split: str, runs: pd.DataFrame, log: Log
+) -> Assessment:
+    for name in ("report.html", "metrics.json"):  # They describe the model that has just been replaced
+        (out / name).unlink(missing_ok=True)
+    cohort = next(iter(learners.values())).cohort
     assessment = assess_split(model, cohort, split, {name: each.predictions(split) for name, each in learners.items()})
     notes, more = [], {}
-    if settings.runs > 1:
-        seeds = range(settings.seed, settings.seed + settings.runs)
-        others = (fit_model(cohort, settings, seed, log)[settings.model] for seed in seeds[1:])
-        runs = pd.DataFrame([_headline(learner, split), *(_headline(other, split) for other in others)], index=seeds)
+    if len(runs):
         notes.append(_spread(runs))
         more["runs"] = json.loads(pd.concat([runs, runs.agg(["mean", "std"])]).to_json(orient="index"))
+    log("\n".join(["", assessment.text(), *notes]))
     history = next((each.history.table() for each in learners.values() if hasattr(each, "history")), None)
-    write_results(out, model, cohort, assessment, history=history, notes=notes, more=more)
-    log("\n".join(["", assessment.text(), *notes, "", f"Saved the model, metrics.json and report.html in {out}"]))
+    if history is not None:
+        more["history"] = json.loads(history.drop(columns="time", errors="ignore").to_json(orient="records"))
+    importance = global_importance(model, cohort["valid"]) if len(cohort["valid"]) else None
+    write_results(out, model, cohort, assessment, history=history, importance=importance, notes=notes, more=more)
     return assessment

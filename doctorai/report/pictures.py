@@ -30,7 +30,7 @@ def image_source(plot: Plot) -> str:
         FigureCanvasSVG(plot).print_svg(text, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return f"data:image/svg+xml;base64,{b64encode(text.getvalue().encode()).decode()}"
 
-# %% ../../nbs/report/pictures.ipynb #851007d5
+# %% ../../nbs/report/pictures.ipynb #ebad694e
 def draw_history(history: pd.DataFrame) -> Plot:
     "The loss on training and validation patients, by epoch."
     plot = new_plot(1, **plots.SIZE)
@@ -38,7 +38,7 @@ def draw_history(history: pd.DataFrame) -> Plot:
     for column, name in {"train_loss": "training patients", "valid_loss": "validation patients"}.items():
         if column in history and history[column].notna().any():
             axes.plot(epochs, history[column].astype(float), marker="o" * (len(epochs) <= 30), markersize=4, label=name)
-            axes.legend(frameon=False, loc="upper right")
+            axes.legend(frameon=False, loc="best")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     axes.set(xlabel="Epoch", ylabel="Error (loss)")
     return plot

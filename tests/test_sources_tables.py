@@ -236,6 +236,13 @@ def test_one_string_in_two_icd_versions_has_two_groups():
     assert groups == ["DIAGNOSIS//CCS//2603", "DIAGNOSIS//CCS//58"]
 
 
+def test_codes_that_are_not_diagnoses_stay_themselves():
+    ccs = CodeGroups.load("ccs")
+    assert ccs.unmapped(["HOSPITAL_ADMISSION", "MEDS_BIRTH", "4280"]) == ["HOSPITAL_ADMISSION", "MEDS_BIRTH"]
+    assert ccs.unmapped(["ED_OUT", "Weight", "DIAGNOSIS//ICD//9//4280"]) == ["ED_OUT", "Weight"]
+    assert "not ICD diagnoses" in refusal(ccs.apply, ["88805009", "59621000"])
+
+
 def test_ahrqs_files_agree_with_the_built_in_groups(shared_data):
     codes = read_events(shared_data / "mimic4-demo").code.cat.categories
     codes = list(codes[codes.str.startswith("DIAGNOSIS")])

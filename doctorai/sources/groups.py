@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['SCHEMES', 'CodeGroups']
 
-# %% ../../nbs/sources/groups.ipynb #e4242102
+# %% ../../nbs/sources/groups.ipynb #3cbe42f0
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import distribution
@@ -21,6 +21,7 @@ from ..errors import InputError, examples
 from .codes import bare, describe_codes, descriptions, reference_text, split_system
 from .columns import list_columns
 from .rows import Scan
+from .schema import RESERVED
 from .tables import File, find_files, name_key, open_table
 from .values import recode
 
@@ -103,7 +104,7 @@ def _with_parents(groups: Mapping[str, str]) -> dict[str, str]:
             parents[code[:end]] = group if parents.get(code[:end], group) == group else ""
     return {code: group for code, group in parents.items() if group} | dict(groups)
 
-# %% ../../nbs/sources/groups.ipynb #126dfa05
+# %% ../../nbs/sources/groups.ipynb #57514d88
 _SHAPES = {
     _ICD9: re.compile(r"(?:\d{3}|V\d\d)(?:\.?\d{1,2}|\.)?|E\d{3}(?:\.?\d)?"),
     _ICD10: re.compile(r"[A-Z]\d[\dA-Z](?:\.?[\dA-Z]{1,4}|\.)?"),
@@ -116,12 +117,15 @@ def _real_codes(system: str) -> frozenset[str]:
     return frozenset(code[:end] for code in descriptions(system) for end in range(3, len(code) + 1))
 
 
-def _infer_systems(codes: Iterable[str]) -> dict[str, str]:
+def _infer_systems(codes: Collection[str]) -> dict[str, str]:
     "The system of each bare code that has the shape of an ICD diagnosis."
-    shaped = {code: [name for name, shape in _SHAPES.items() if shape.fullmatch(code.upper())] for code in codes}
+    plain = [code for code in codes if "/" not in code and code not in RESERVED and not split_system(code)[0]]
+    shaped = {code: [name for name, shape in _SHAPES.items() if shape.fullmatch(code.upper())] for code in plain}
     real = {code: [name for name in names if bare(code) in _real_codes(name)] for code, names in shaped.items()}
     if unreal := [code for code, names in real.items() if not names]:
         if len(unreal) > len(real) / 2:
+            if any(split_system(code)[0] for code in codes):  # The ICD codes are those that say so
+                return {}
             raise InputError(
                 f"Codes such as {examples(unreal)} are not ICD diagnoses, so cannot be grouped: {_REMEDY}."
             )
@@ -137,7 +141,7 @@ def _infer_systems(codes: Iterable[str]) -> dict[str, str]:
             systems[code] = names[0] if len(names) == 1 else min(versions)
     return systems
 
-# %% ../../nbs/sources/groups.ipynb #cb172305
+# %% ../../nbs/sources/groups.ipynb #f631861c
 SCHEMES = ("ccs", "ccsr", "icd3")
 
 
@@ -206,7 +210,7 @@ class CodeGroups:
         return cls(**saved)
 
     def _icd_groups(self, codes: list[str]) -> dict[str, str | None]:
-        inferred = _infer_systems(code for code in codes if "/" not in code and not split_system(code)[0])
+        inferred = _infer_systems(codes)
         found = {}
         for code in codes:
             system, rest = split_system(code)

@@ -48,7 +48,7 @@ def _kinds(codes: pd.Index) -> pd.Index:
 def _counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
-# %% ../../nbs/sources/summary.ipynb #7f6c77ed
+# %% ../../nbs/sources/summary.ipynb #5f11ac85
 @dataclass
 class EventSummary:
     "Counts of an event table; print it."
@@ -57,7 +57,7 @@ class EventSummary:
     codes: Counter[str] = field(default_factory=Counter)  # Events, by code
     subjects: dict[str, str | None] = field(default_factory=dict)  # Each patient's split, if given
     period: tuple[pd.Timestamp, pd.Timestamp] | None = None  # Births aside; None without dates
-    saved_as: str | None = None
+    saved_as: str | None = None  # The prepared file's name
 
     def add(self, events: pd.DataFrame) -> None:
         "Count a further chunk of the table."

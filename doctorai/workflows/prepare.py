@@ -48,7 +48,7 @@ def _write_text(file: Path, stream: EventStream, summary: EventSummary) -> None:
         for batch in _counted(stream, summary):
             writer.write_batch(batch)
 
-# %% ../../nbs/workflows/prepare.ipynb #a326a075
+# %% ../../nbs/workflows/prepare.ipynb #fc41dbc4
 def prepare(
     data: Data,  # As for `read_events`, and so are the options
     out: str | Path,  # A `.parquet` file, or `.csv`, `.tsv`, `.csv.gz` or `.tsv.gz`
@@ -70,7 +70,7 @@ def prepare(
     stream = stream_events(
         data, source=source, kinds=kinds, columns=columns, date_format=date_format, encoding=encoding
     )
-    summary = EventSummary(saved_as=str(out))
+    summary = EventSummary(saved_as=path.name)
     try:
         with written_whole(path) as temporary:
             (_write_parquet if as_parquet else _write_text)(temporary, stream, summary)

@@ -11,6 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from doctorai.data.layout import MAX_STEPS
+from doctorai.data.next_visit import next_visit_cohort
 from doctorai.errors import InputError
 from doctorai.sources import stream, tables
 from doctorai.sources.groups import CodeGroups
@@ -144,9 +146,20 @@ def test_a_late_line_settles_the_whole_column(tmp_path, monkeypatch):
     assert "line 103" in refusal(read_events, saved(tmp_path, text + "a;25/04/2024;x;high\n"))
 
 
+def test_a_note_with_a_line_like_a_row_is_read(tmp_path):
+    note = "Night shift\nalert,calm,eating,walking\nNo pain.\nPlan: home."
+    text = f'subject_id,time,code,text_value\nann,2024-03-04,NOTE,"{note}"\n'
+    assert list(read_events(saved(tmp_path, text)).text_value) == [note]
+
+
 def test_too_many_codes_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "MAX_CODES", 3)
     assert "different codes" in refusal(read_events, saved(tmp_path, CLEAN))
+
+
+def test_too_many_visits_are_refused():
+    events = pd.DataFrame({"subject_id": "ann", "visit_order": range(MAX_STEPS + 2), "code": "x", "split": "train"})
+    assert "the limit is 10,000" in refusal(next_visit_cohort, events)
 
 
 def test_a_users_table_may_have_a_sources_file_name(tmp_path):

@@ -55,7 +55,7 @@ def _tidy(text: pd.Categorical) -> pd.Categorical:
     used[text.codes] = True
     return text.set_categories(text.categories[used[:-1]].astype("str").sort_values())
 
-# %% ../../nbs/sources/stream.ipynb #941863b2
+# %% ../../nbs/sources/stream.ipynb #c3b9d925
 class EventStream:
     "Events from one source; it can be read once."
 
@@ -99,7 +99,8 @@ class EventStream:
 
     def to_frame(self) -> pd.DataFrame:
         "The whole event table."
-        table = pa.Table.from_batches(list(self), self.schema)
+        # Arrow's pool gives memory back to the system; chunks held by NumPy would leave holes in the heap.
+        table = pa.Table.from_batches([batch.copy_to(pa.default_cpu_memory_manager()) for batch in self], self.schema)
         columns = {}
         for name in self.schema.names:  # A column at a time, so that the table is never held twice
             values, table = table[name].to_pandas(), table.drop_columns(name)

@@ -128,7 +128,7 @@ def _noted_attrs(file: File) -> dict:
         note = json.loads(note_beside(file).read_bytes())
     return note["attrs"] if isinstance(note, dict) and note.get("bytes") == file.stat().st_size else {}
 
-# %% ../../nbs/sources/tables.ipynb #4cf796d1
+# %% ../../nbs/sources/tables.ipynb #c7af4470
 class TextTable(Table):
     "CSV, TSV and the like, perhaps compressed."
 
@@ -208,9 +208,12 @@ class TextTable(Table):
         whole_row = rf"[\r\n](?:{cell}{separator}){{{min(len(self.columns) - 1, 100)}}}"
         for cells in batch.columns:
             data = cells.buffers()[2].to_pybytes()
-            if b"\n" in data or b"\r" in data:
-                place = pc.index(pc.match_substring_regex(cells, whole_row), True).as_py()
-                if place >= 0:
+            if b"\n" not in data and b"\r" not in data:
+                continue
+            for place in pc.indices_nonzero(pc.match_substring_regex(cells, whole_row)).to_pylist():
+                # Among a million notes, some have a line like a row. Swallowed lines are mostly rows.
+                below = [line for line in cells[place].as_py().splitlines()[1:] if line.strip()]
+                if 2 * sum(line.count(self.separator) >= len(self.columns) - 1 for line in below) >= len(below):
                     raise InputError(
                         f"{self.name}, line {lines[place]}: the quote before {cells[place].as_py()[:40]!r} "
                         "takes in the lines below it: close or remove it."

@@ -1,7 +1,5 @@
 """Notes from the event table to a saved model."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -192,7 +190,9 @@ def test_a_table_is_not_used_for_patients_that_it_did_not_come_with(events, tmp_
         with pytest.raises(InputError, match=r"your own table.*use_notes"):
             model.predict(events)
         assert use_notes(model, table).predict(events).probability.notna().all()
-    assert "synthetic-0" not in json.dumps(json.loads((tmp_path / "model.json").read_text()))
+    with pytest.raises(InputError, match="spell them alike"):
+        use_notes(learn, table.assign(subject_id=table.subject_id.str[-3:])).predict(events)
+    assert "synthetic-0" not in (tmp_path / "model.json").read_text()
 
 
 def test_notes_can_be_turned_off(events):

@@ -79,7 +79,7 @@ def paper_dls(
     inputs.attrs = events.attrs | {"left_out": dict(+left_out)}
     return outcome_dls(inputs, labels, "24h", "1h", split=SplitRule(valid=0.1, test=0.2), notes=notes)
 
-# %% ../../nbs/workflows/icu_protocol.ipynb #ca14beea
+# %% ../../nbs/workflows/icu_protocol.ipynb #616be208
 MODELS = ("gru", "mean", "doc2vec", "conv")
 FIRST_ENTITIES = 64
 METRICS = {
@@ -100,9 +100,10 @@ def _scores(dls: CohortLoaders, model: str, vectors: Any, seed: int, epochs: int
         learn.model.head.notes.first = FIRST_ENTITIES
     with learn.no_bar(), learn.no_logging():
         learn.fit_one_cycle(epochs or default_epochs(dls.cohort))
-    threshold = choose_threshold(learn.predictions("valid"))
-    scores = metrics(learn.predictions("test"), threshold)[list(METRICS)]
-    scores["f1"] = np.nan if threshold is None else scores["f1"]
+    valid = learn.predictions("valid")
+    scores = metrics(learn.predictions("test"), choose_threshold(valid))[list(METRICS)]
+    if len(np.unique(valid.truth)) < 2:  # No threshold could be chosen
+        scores["f1"] = np.nan
     return scores.rename(METRICS)
 
 # %% ../../nbs/workflows/icu_protocol.ipynb #c87c7a95

@@ -121,8 +121,8 @@ def history_pairs(batch: Batch, samples: Samples) -> np.ndarray:
     pairs = owners(batch["history_offsets"]) * samples.n_labels + batch["history_labels"]
     return np.where(label >= 0, np.searchsorted(pairs, sample * samples.n_labels + label), -1)
 
-# %% ../../nbs/explain/gradients.ipynb #c19cb012
-TOLERANCE, FEWEST_POINTS, MOST_POINTS = 0.002, 32, 1024
+# %% ../../nbs/explain/gradients.ipynb #85c3499e
+TOLERANCE, FEWEST_POINTS, MOST_POINTS = 0.002, 32, 2048
 MOST_STEPS = 8192  # In one pass
 
 

@@ -56,7 +56,7 @@ def ranking(table: pd.DataFrame, method: str) -> pd.DataFrame:
     table.attrs = {"method": method}
     return table
 
-# %% ../../nbs/explain/importance.ipynb #051a0f9c
+# %% ../../nbs/explain/importance.ipynb #6028db04
 MOST_PATIENTS, FEWEST_PATIENTS, MOST_STEPS = 500, 30, 6000
 
 
@@ -71,7 +71,9 @@ def labels_to_explain(model: Model, samples: Samples, label: str | None) -> np.n
     "For each sample, the position of `label`, or else of its likeliest one."
     names = model.task.labels
     if label is None and len(names) > 1:
-        return np.concatenate([chunk.argmax(1) for batch in batches_of(samples) for chunk in model.scores(batch)])
+        # As in `predict`, next codes are ranked before a calibration can tie them.
+        scores = model.predictor.scores if model.task.mode == "next-visit" else model.scores
+        return np.concatenate([chunk.argmax(1) for batch in batches_of(samples) for chunk in scores(batch)])
     if label is None or str(label) in names:
         return np.full(len(samples), 0 if label is None else names.index(str(label)))
     alike = [name for name in names if name.endswith(f"//{label}")]

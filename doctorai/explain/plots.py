@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LOWERS', 'RAISES', 'DIVERGING', 'plot_explanation', 'plot_attention', 'plot_contributions']
 
-# %% ../../nbs/explain/plots.ipynb #404aefe7
+# %% ../../nbs/explain/plots.ipynb #1ae3de5a
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..errors import InputError
 from .importance import mean_importance, ranking
 from .inputs import model_of
 from .methods import methods_for
-from .prediction import sample_of, step_name
+from .prediction import feature_totals, sample_of, step_name
 from ..style import COLORS, GREY, Plot, new_plot, plot_text
 
 LOWERS, RAISES = COLORS[:2]
@@ -33,7 +33,7 @@ def _check(top: int) -> None:
     if top < 1:
         raise InputError(f"top is {top}; give 1 or more.")
 
-# %% ../../nbs/explain/plots.ipynb #2c646590
+# %% ../../nbs/explain/plots.ipynb #7a236dd0
 def plot_explanation(
     explanation: pd.DataFrame,  # From `explain_prediction`
     top: int = 15,  # Features; the rest are summed
@@ -56,8 +56,7 @@ def plot_explanation(
 
 def _timeline(explanation: pd.DataFrame, top: int) -> Plot:
     about, key = explanation.attrs, ["kind", "feature", "description"]
-    totals = explanation.groupby(key, as_index=False)[["contribution"]].sum()
-    totals = totals.sort_values("contribution", key=abs, ascending=False, ignore_index=True)
+    totals = feature_totals(explanation)
     shown = totals.head(top)
     marks = explanation.merge(shown[key].reset_index(names="row"))
     is_absent = marks["step"].isna() & marks["kind"].isin(["code", "variable"])

@@ -5,64 +5,76 @@
 # %% auto #0
 __all__ = ['PICTURES', 'explanation_lines', 'explain_subject']
 
-# %% ../../nbs/workflows/explain.ipynb #cba5cc61
+# %% ../../nbs/workflows/explain.ipynb #9bad7e67
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..errors import InputError
-from ..explain.prediction import explain_prediction, headline
+from ..explain.prediction import explain_prediction, feature_totals
 from ..files import written_whole
 from ..training.saving import load_model
 from .fit import Log
 from .inputs import read_for
 from .settings import Reading
 
-# %% ../../nbs/workflows/explain.ipynb #c50a9c8d
+# %% ../../nbs/workflows/explain.ipynb #fc05ee1c
 def _printable(text: str, most: int = 60) -> str:
     "A user's text on one line, with nothing that a terminal would obey."
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def _headline(about: Any) -> str:
+    when = "" if about["prediction_time"] is None else f" at {about['prediction_time']}"
+    what = f"{about['label']} ({about['description']})" if about["description"] else about["label"]
+    answer = f"{about['prediction']:.4g}" if about["unit"] == "value" else f"probability {about['prediction']:.3g}"
+    return _printable(f"Subject {about['subject_id']}{when}: {what}, {answer}", 400)
+
+
 def _when(row: Any, step_name: str) -> str:
-    if pd.isna(row.step):
-        return ""
     if not isinstance(row.time, pd.Timestamp):
         return f"{step_name} {row.step}"
     return f"{step_name} {row.step}, {row.time:%Y-%m-%d}" + f" {row.time:%H:%M}" * (step_name not in ("visit", "day"))
 
 
-def _what(row: Any) -> str:
+def _what(row: Any, step_name: str) -> str:
     name = _printable(row.feature) + f" ({_printable(row.description)})" * bool(row.description)
-    if row.kind in ("code", "entity"):
-        return f"no {name}" if row.value == 0 else name + f", {row.value:.0f} times" * (row.value > 1)
-    return name if row.kind == "step" else f"{name} unknown" if pd.isna(row.value) else f"{name} = {row.value:.4g}"
+    if row.kind == "step":
+        return f"{_when(row, step_name)}: {name}"
+    if pd.isna(row.value):
+        return f"{name}: unknown"
+    if row.kind in ("code", "entity") and not row.steps:
+        return f"{name}: " + {0: "absent", 1: "1 mention"}.get(row.value, f"{row.value:.0f} mentions")
+    if not row.steps:
+        return f"{name}: {row.value:.4g}"
+    largest = f"{row.value:.4g} " * (row.kind != "code") + f"in {_when(row, step_name)}"
+    return f"{name}: {largest}" if row.steps == 1 else f"{name}: {row.steps} {step_name}s, above all {largest}"
 
 
 def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:
-    "An explanation as text: the prediction, what the contributions mean, and the `top` inputs."
-    about = explanation.attrs
-    lines = [_printable(headline(explanation), 300)]
+    "An explanation as text: the prediction, what the contributions mean, and the `top` features."
+    about, totals = explanation.attrs, feature_totals(explanation)
+    lines = [_headline(about)]
     if about["predictions"] > 1:
         lines.append(f"This is the latest of the subject's {about['predictions']} predictions; --labels picks another.")
     if about["is_additive"]:
-        start, end = f"{about['baseline']:.3f} ({about['baseline_is']})", f"{about['output']:.3f}"
-        lines.append(f"By {about['method']}, the {about['unit']} before calibration went from {start} to {end}:")
+        lines.append(f"The baseline is {about['baseline_is']}.")
+        change = f"from {about['baseline']:.3f} to {about['output']:.3f}"
+        lines.append(f"By {about['method']}, these took the uncalibrated {about['unit']} {change}:")
     else:
         lines.append(f"Shares of {about['method']}, which show where the model looked and not which way that moved it:")
-    rows = [
-        (row.contribution, _when(row, about["step_name"]), _what(row)) for row in explanation.head(top).itertuples()
-    ]
-    if len(explanation) > top:
-        rows.append((explanation["contribution"].iloc[top:].sum(), "", f"{len(explanation) - top:,} others"))
-    width, sign = max((len(when) for _, when, _ in rows), default=0), "+" if about["is_additive"] else ""
-    lines += [f"{size:{sign}z9.3f}  {when:<{width}}  {what}" for size, when, what in rows]
+    rows = [(row.contribution, _what(row, about["step_name"])) for row in totals.head(top).itertuples()]
+    if len(totals) > top:
+        rows.append((totals["contribution"].iloc[top:].sum(), f"{len(totals) - top:,} others"))
+    if abs(about["residual"]) >= 0.005:
+        rows.append((about["residual"], "not accounted for: the error of the integral"))
+    lines += [f"{size:{'+' * about['is_additive']}z9.3f}  {what}" for size, what in rows]
     lines += [f"Left out: {count:,} {reason}" for reason, count in about["left_out"].items()]
     return [*lines, "These are associations that the model uses, not causes."]
 
-# %% ../../nbs/workflows/explain.ipynb #5221e54b
+# %% ../../nbs/workflows/explain.ipynb #527e16d4
 PICTURES = (".png", ".svg", ".pdf")
 
 
@@ -73,7 +85,7 @@ def explain_subject(
     labels: Any = None,  # For outcomes: whom to predict for, and when
     label: str | None = None,  # The code or class to explain; by default the likeliest
     method: str | None = None,  # By default the first of `methods_for`
-    top: int = 15,  # How many inputs to list
+    top: int = 15,  # How many features to list
     plot: str | Path | None = None,  # A file for the patient's timeline
     log: Log = print,  # Takes each line of output
     **reading: Any,  # Fields of `Reading`

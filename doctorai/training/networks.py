@@ -6,7 +6,7 @@
 __all__ = ['PAPER_BATCH', 'NetworkLearner', 'network_learner', 'build_learner', 'gru_learner', 'retain_learner',
            'transformer_learner', 'paper_learner', 'logistic_learner', 'mlp_learner']
 
-# %% ../../nbs/training/networks.ipynb #b9c16440
+# %% ../../nbs/training/networks.ipynb #b4c0bbde
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
@@ -35,6 +35,7 @@ from ..models.recent_visits import RecentVisits
 from ..models.scores import CodeScores, multi_hot
 from .callbacks import History, KeepBest, Seeded, StopOnNaN
 from .defaults import default_training
+from .hardware import hardware_callbacks
 from .learner import CohortLearner
 from .metrics import DEFAULT_METRICS, NamedMetric
 from .network_predictor import NetworkPredictor
@@ -89,7 +90,7 @@ class NetworkLearner(CohortLearner, Learner):
         "fastai's `get_preds`: uncalibrated probabilities and truth, in order. For large splits use `predictions`."
         return super().get_preds(*arguments, cbs=[_Densify(), *L(cbs)], **options)
 
-# %% ../../nbs/training/networks.ipynb #fa0de86c
+# %% ../../nbs/training/networks.ipynb #27bac70f
 def network_learner(
     dls: CohortLoaders,
     model: nn.Module,  # Takes a batch and returns a row of logits for each prediction
@@ -107,7 +108,7 @@ def network_learner(
     wanted = list(DEFAULT_METRICS[task.mode] if metrics is None else L(metrics))
     if all(isinstance(each, str) for each in wanted) and monitor not in (None, "train_loss", "valid_loss", *wanted):
         wanted = [*wanted, monitor]
-    callbacks = [History(history_file), Seeded(seed), StopOnNaN(), *L(cbs)]
+    callbacks = [History(history_file), Seeded(seed), StopOnNaN(), *hardware_callbacks(dls.device), *L(cbs)]
     callbacks += [KeepBest(monitor, patience)] if monitor else []
     callbacks += [GradientClip(clip)] if clip else []
     loss = OutcomeLoss(task.mode, task.spread) if isinstance(task, OutcomeTask) else NextVisitLoss()

@@ -1,0 +1,29 @@
+"""Train the default model on an event table; print the seconds of each epoch, validation excluded, as JSON."""
+
+import json
+import sys
+import time
+
+from fastai.callback.core import Callback
+
+import doctorai as dai
+
+
+class Clock(Callback):
+    order = -100
+
+    def before_fit(self) -> None:
+        self.seconds: list[float] = []
+
+    def before_train(self) -> None:
+        self.start = time.perf_counter()
+
+    def after_train(self) -> None:
+        self.seconds.append(time.perf_counter() - self.start)
+
+
+if __name__ == "__main__":
+    clock, learn = Clock(), dai.gru_learner(dai.next_visit_dls(sys.argv[1], device="cpu"))
+    with learn.no_bar(), learn.no_logging():
+        learn.fit_one_cycle(int(sys.argv[2]), cbs=clock)
+    print(json.dumps(clock.seconds))

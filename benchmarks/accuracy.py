@@ -1,0 +1,70 @@
+"""What the defaults achieve on the open data."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+import doctorai as dai
+from benchmarks.common import SHARED, Figure
+from doctorai.data.next_visit import next_visit_cohort
+from doctorai.data.outcomes import outcome_cohort
+from doctorai.workflows.fit import fit_model
+from doctorai.workflows.settings import Settings
+
+RECALLS = ("recall@10", "recall@20", "recall@30")
+
+
+def fitted(cohort, model: str, seed: int = 0):
+    """What `doctorai train` fits, and the seconds that it took."""
+    start = time.perf_counter()
+    learners = fit_model(cohort, Settings(model), seed, log=lambda line: None)
+    return learners[model], time.perf_counter() - start
+
+
+def next_visits(name: str, seeds: int) -> Iterator[Figure]:
+    cohort = next_visit_cohort(SHARED / f"data/prepared/{name}.csv.gz")
+    for model, n in {"gru": seeds, "xgboost": 1}.items():
+        learners, seconds = zip(*(fitted(cohort, model, seed) for seed in range(n)), strict=True)
+        yield Figure(f"{name}, {model}: fit and calibrate", np.median(seconds), "s")
+        for split in ("valid", "test"):
+            own, made = learners[0].baselines(split)["own history"], [each.predictions(split) for each in learners]
+            for recall in RECALLS:
+                values, baseline = [dai.metric(each, recall) for each in made], dai.metric(own, recall)
+                beside = f"{np.mean(values) - baseline:+.4f} over own history's {baseline:.4f}"
+                yield Figure(f"{name}, {model}, {split}: {recall}, mean of {n}", np.mean(values), beside=beside)
+
+
+def physionet(folds: int) -> Iterator[Figure]:
+    """Death in hospital at 48 hours. Each fold of RecordID % 5 is tested once; a tenth of the rest validates."""
+    folder = SHARED / "data/physionet2012"
+    events, outcomes = dai.read_events(folder), pd.read_csv(folder / "Outcomes-a.txt")
+    ids = outcomes["RecordID"]
+    labels = pd.DataFrame({"subject_id": ids, "prediction_time": pd.Timestamp("2000-01-03")})
+    labels["boolean_value"] = outcomes["In-hospital_death"]
+    tested: dict[str, list] = {"gru": [], "xgboost": [], "ensemble": []}
+    seconds: dict[str, list] = {model: [] for model in tested}
+    for fold in range(folds):
+        split = np.select([ids % 5 == fold, ids // 5 % 10 == 0], ["test", "valid"], "train")
+        cohort = outcome_cohort(events, labels.assign(split=split), "48h")
+        for model in tested:
+            learner, took = fitted(cohort, model)
+            tested[model].append(learner.predictions("test"))
+            seconds[model].append(took)
+    for model, made in tested.items():
+        for name in ("auroc", "average_precision"):
+            values = [dai.metric(each, name) for each in made]
+            yield Figure(
+                f"PhysioNet 2012, {model}: {name}", np.mean(values), beside=f"± {np.std(values):.3f} over folds"
+            )
+        truth, scores = np.concatenate([each.truth for each in made]), np.concatenate([each.scores() for each in made])
+        for name, value in dai.calibration_summary(dai.Predictions.from_arrays(truth, scores))["value"].items():
+            yield Figure(f"PhysioNet 2012, {model}: pooled calibration, {name}", value)
+        yield Figure(f"PhysioNet 2012, {model}: the slowest fit", max(seconds[model]), "s")
+
+
+def run(quick: bool = False) -> Iterator[Figure]:
+    for name in ("uci", "synthea"):
+        yield from next_visits(name, 1 if quick else 3)
+    yield from physionet(1 if quick else 5)

@@ -1,0 +1,50 @@
+"""A loaded model's answers: for one patient, and for many beside the `tuned` yardstick's model."""
+
+import runpy
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import nn
+
+import doctorai as dai
+from benchmarks.common import SCRATCH, SHARED, Figure, cohort_csv, timed
+
+
+def tuned_model_seconds(events, n_codes: int) -> float:
+    """The yardstick's layers giving each patient's top 30, on sorted batches that are built before the clock starts."""
+    yardstick = runpy.run_path(str(SHARED / "bench/yardstick.py"))
+    width, size = yardstick["WIDTH"], yardstick["BATCH"]
+    embed, gru, head = nn.EmbeddingBag(n_codes, width, mode="sum"), nn.GRU(width, width, 2), nn.Linear(width, n_codes)
+    subject, code = (events[name].cat.codes.to_numpy(np.int64) for name in ("subject_id", "code"))
+    visit_starts = np.flatnonzero(np.diff(subject, prepend=-1) | np.diff(events["time"].to_numpy(np.int64), prepend=0))
+    visits = np.split(code % n_codes, visit_starts[1:])
+    bounds = np.flatnonzero(np.diff(subject[visit_starts], prepend=-1, append=-1))
+    patients = sorted(
+        (visits[start:stop] + visits[:1] for start, stop in zip(bounds, bounds[1:], strict=False)), key=len
+    )
+    ready = [yardstick["collate"](patients[i : i + size])[:3] for i in range(0, len(patients), size)]
+
+    @torch.no_grad()
+    def score() -> None:
+        for mask, codes, offsets in ready:
+            x = torch.zeros(*mask.shape, width).index_put((mask,), embed(codes, offsets).tanh())
+            head(gru(x)[0][mask.sum(0) - 1, torch.arange(mask.shape[1])]).sigmoid().topk(30)
+
+    return timed(score)
+
+
+def run(quick: bool = False) -> Iterator[Figure]:
+    for shape, patients in {"inpatient": 100_000, "outpatient": 20_000}.items():
+        patients //= 50 if quick else 1
+        dai.train(cohort_csv(shape), SCRATCH / shape, epochs=1, overwrite=True, log=lambda line: None)
+        model, events = dai.load_model(SCRATCH / shape), dai.read_events(cohort_csv(shape, patients, seed=1))
+        some = [
+            events[events["subject_id"] == id_].astype({"subject_id": str, "code": str}) for id_ in map(str, range(50))
+        ]
+        model.predict(some[0])
+        seconds = np.median([timed(lambda: model.predict(one), 3) for one in some])  # noqa: B023
+        yield Figure(f"{shape}: one patient, from a plain DataFrame to the table", 1000 * seconds, "ms")
+        ours, theirs = timed(lambda: model.predict(events)), tuned_model_seconds(events, len(model.task.labels))  # noqa: B023
+        beside = f"{theirs / ours:.2f}x faster than the tuned model's {theirs:.3g} s for its layers alone"
+        yield Figure(f"{shape}: {patients:,} patients, from events to the table", ours, "s", beside)

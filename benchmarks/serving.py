@@ -2,6 +2,7 @@
 
 import runpy
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ def tuned_model_seconds(events, n_codes: int) -> float:
     visits = np.split(code % n_codes, visit_starts[1:])
     bounds = np.flatnonzero(np.diff(subject[visit_starts], prepend=-1, append=-1))
     patients = sorted(
-        (visits[start:stop] + visits[:1] for start, stop in zip(bounds, bounds[1:], strict=False)), key=len
+        (visits[start:stop] + visits[:1] for start, stop in pairwise(bounds)), key=len
     )
     ready = [yardstick["collate"](patients[i : i + size])[:3] for i in range(0, len(patients), size)]
 

@@ -143,6 +143,17 @@ def test_memory_grows_only_with_the_length_of_a_history(encoder):
     assert saved_for_backward(10_000) < 10.5 * saved_for_backward(1000)
 
 
+@pytest.mark.parametrize(("encoder", "task"), [*CASES, ("paper", "next-visit")])
+def test_it_trains_in_mixed_precision(data, encoder, task):
+    dls = data[task][1]
+    learn, (batch, *targets) = build_learner(dls, encoder=encoder, **SMALL), dls.one_batch()
+    with torch.autocast("cpu", torch.bfloat16):
+        output = learn.model.eval()(batch)
+    loss = learn.loss_func(output, *targets)
+    loss.backward()
+    assert loss.item() == pytest.approx(learn.loss_func(learn.model(batch), *targets).item(), rel=0.01)
+
+
 def test_a_gru_has_no_attention_to_give(data):
     events, dls = data["next-visit"]
     with pytest.raises(dai.InputError, match="no attention"):

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fastai.callback.core import Callback, CancelFitException
 from sklearn.metrics import r2_score
 
 import doctorai as dai
@@ -218,6 +219,24 @@ def test_the_papers_learner_trains_saves_and_loads(events, tmp_path):
     pd.testing.assert_frame_equal(dai.load_model(tmp_path).predict(events), learn.predict(events))
     with pytest.raises(dai.InputError, match="next visits only"):
         paper_learner(dai.outcome_dls(dai.synthetic_events(100, icu=True), "los-3", notes=False))
+
+
+def test_the_papers_learner_resumes_from_a_checkpoint(events, tmp_path):
+    def fitted(*callbacks):
+        learn = paper_learner(dls, embedding_size=8, hidden_sizes=[8], metrics=[])
+        with learn.no_bar(), learn.no_logging():
+            learn.fit(2, cbs=list(callbacks))
+        return learn.model.W_output
+
+    class StopAfterOne(Callback):
+        order = 99
+
+        def after_epoch(self):
+            raise CancelFitException
+
+    dls = dai.next_visit_dls(events)
+    assert not fitted(dai.Checkpoint(tmp_path / "state"), StopAfterOne()).equal(whole := fitted())
+    assert fitted(dai.Checkpoint(tmp_path / "state")).equal(whole)
 
 
 @pytest.mark.parametrize(("make", "options"), [(logistic_learner, {}), (mlp_learner, {"hidden_size": 200})])

@@ -59,7 +59,7 @@ class PaperScores(CodeScores):
         best = [chunk.topk(min(k, len(self.bias))) for chunk in self.probabilities()]
         return torch.cat([each.indices for each in best]), torch.cat([each.values for each in best])
 
-# %% ../../nbs/models/paper.ipynb #b5fdb35f
+# %% ../../nbs/models/paper.ipynb #8a55bee0
 class PaperNetwork(nn.Module):
     "The tanh embedding, the paper's GRU layers, a softmax and perhaps a gap head."
 
@@ -109,12 +109,12 @@ class PaperNetwork(nn.Module):
 
     def forward(self, batch: dict[str, Tensor]) -> PaperScores:
         a, lengths, rows, weight = self.architecture, batch["lengths"], batch["rows"], self.get_parameter
-        hidden = self.states(batch).index_select(0, rows)
+        hidden = self.states(batch).index_select(0, rows).float()
         shares = (1 / (lengths * len(lengths))).repeat_interleave(lengths)[rows]
         no_boosts = hidden.new_zeros(0), rows[:0], rows.new_zeros(len(rows) + 1)
         scores = PaperScores(hidden, weight("W_output").T, weight("b_output"), *no_boosts, shares=shares)
         if a.predicts_gaps:
-            scores.gaps = torch.addmm(weight("b_time"), hidden, weight("W_time")).relu()[:, 0]
+            scores.gaps = torch.addmm(weight("b_time"), hidden, weight("W_time")).relu()[:, 0].float()
             log_days = scores.gaps if a.log_time else scores.gaps.clamp(min=MIN_GAP).log()
             scores.log_gaps = F.pad(log_days[:, None], (0, 2), value=torch.nan)  # It has no interval
         return scores

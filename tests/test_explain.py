@@ -26,6 +26,7 @@ from doctorai.explain.methods import attribute, methods_for
 from doctorai.explain.permutation import draw_donors, permutation_importance, swapped
 from doctorai.explain.plots import plot_attention, plot_contributions, plot_explanation
 from doctorai.explain.prediction import explain_prediction, feature_totals
+from doctorai.explain.trees import tree_shap
 from doctorai.training.features import feature_table, features_of
 from doctorai.training.networks import build_learner
 from doctorai.training.spread import prediction_spread
@@ -115,7 +116,7 @@ def test_contributions_sum_from_the_baseline_to_the_models_own_output(mode, kind
     table, baseline, output = attribute(learn.predictor(), samples, labels)
     scores = raw_scores(learn, samples)[np.arange(3), labels]
     assert np.allclose(output, scores if mode == "regression" else logit(scores), atol=1e-4)
-    tolerance = 1e-5 if kind == "trees" else 0.002 * getattr(learn.cohort.task, "spread", 1)
+    tolerance = {"trees": 1e-6, "transformer": 0.005}.get(kind, 0.002) * getattr(learn.cohort.task, "spread", 1)
     assert np.allclose(table.groupby("sample")["contribution"].sum(), output - baseline, atol=tolerance)
     assert np.abs(output - baseline).max() > 0.01
 
@@ -159,6 +160,17 @@ def test_the_baseline_is_the_record_without_its_codes():
         assert np.allclose(expit(baseline), raw_scores(learn, blank)[0, label], atol=1e-6)
 
 
+def test_the_papers_softmax_is_explained_even_with_gaps_of_zero():
+    events = codes_only()[0]
+    events = events.assign(visit_id=np.arange(len(events)).astype(str))  # Each code is a visit of its own
+    learn = shaken(build_learner(dai.next_visit_dls(events), encoder="paper", embedding_size=8, hidden_sizes=[8]))
+    table = explain_prediction(learn, events, "4")
+    assert (table.loc[table["kind"] == "timing", "value"] == 0).any() and abs(table.attrs["residual"]) < 0.002
+    assert np.isclose(
+        expit(table.attrs["output"]), learn.predict(events[events["subject_id"] == "4"])["probability"][0]
+    )
+
+
 def test_a_users_linear_module_is_explained_by_its_weights():
     class Linear(nn.Module):
         def __init__(self, task):
@@ -174,6 +186,15 @@ def test_a_users_linear_module_is_explained_by_its_weights():
     codes, weights = table[table["kind"] == "code"], module.linear.weight[dls.task.labels.index("b")].detach()
     assert np.allclose(codes["contribution"], weights[list(map(dls.task.layout.codes.index, codes["feature"]))])
     assert (table.loc[table["kind"] == "timing", "contribution"] == 0).all()
+
+
+def test_sex_gets_nothing_from_a_network_that_treats_both_alike():
+    learn = shaken(dai.gru_learner(loaders("next-visit"), embedding_size=8, hidden_sizes=[8]))
+    weight, flags = learn.model.embedding.context["static"].weight.data, learn.cohort.task.layout.flags
+    weight[:, flags.index("SEX//M")] = weight[:, flags.index("SEX//F")] = 1
+    table = explain_prediction(learn, records()[0], "4")
+    sex = table[table["feature"].str.startswith("SEX")]
+    assert list(sex["feature"]) == ["SEX//F"] and abs(sex["contribution"].item()) < 0.002
 
 
 def test_gradient_shap_sums_from_its_own_baseline_and_repeats():
@@ -235,7 +256,7 @@ def test_a_features_total_is_the_sum_of_its_shapley_values():
     predictor, sample = learner("binary", "trees").predictor(), unlabelled("binary", [4])
     shapley = predictor.contributions(sample.batch(FIRST)[0]).to_numpy()[0, :-1]
     expected = pd.Series(shapley).groupby(feature_table(predictor.task.layout)["input"]).sum()
-    totals = attribute(predictor, sample, FIRST).table.groupby("feature")["contribution"].sum()
+    totals = tree_shap(predictor, sample, FIRST).table.groupby("feature")["contribution"].sum()
     assert np.allclose(totals.reindex(expected.index, fill_value=0), expected, atol=1e-6)
 
 

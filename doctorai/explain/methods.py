@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['METHODS', 'ROUGH_POINTS', 'Method', 'methods_for', 'choose_method', 'attribute', 'members']
 
-# %% ../../nbs/explain/methods.ipynb #9981527a
+# %% ../../nbs/explain/methods.ipynb #aad67e11
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,11 @@ from scipy.special import expit, log_expit, logsumexp
 
 from ..data.samples import Samples
 from ..errors import InputError
-from .inputs import KEY, Attribution
+from .inputs import KEY, Attribution, with_choices_merged
 from ..training.ensemble import EnsemblePredictor
 from ..training.predictor import Predictor
 
-# %% ../../nbs/explain/methods.ipynb #20d8d3a8
+# %% ../../nbs/explain/methods.ipynb #5360010d
 class Method(NamedTuple):
     "A way to explain."
 
@@ -36,7 +36,7 @@ METHODS = {
     "attention": Method("attention.attention", "attention", ""),
     "chefer": Method("attention.chefer", "Chefer relevance", ""),
     "tree-shap": Method("trees.tree_shap", "TreeSHAP", "the trees' average in training"),
-    "members": Method("methods.members", "its members' contributions, weighted", "its members' baselines, weighted"),
+    "members": Method("methods.members", "the members' weighted contributions", "the mean of the members' own"),
 }
 
 
@@ -72,9 +72,9 @@ def attribute(
     method = choose_method(predictor, method)
     module, _, name = METHODS[method].function.partition(".")
     function = getattr(import_module(f"doctorai.explain.{module}"), name)
-    if rough and method in ("integrated-gradients", "retain"):
-        return function(predictor, samples, labels, ROUGH_POINTS)
-    return function(predictor, samples, labels, rough) if method == "members" else function(predictor, samples, labels)
+    roughly = {"integrated-gradients": ROUGH_POINTS, "retain": ROUGH_POINTS, "members": True}
+    found = function(predictor, samples, labels, *[roughly[method]] if rough and method in roughly else [])
+    return with_choices_merged(found, cast(Any, predictor).task.layout)
 
 # %% ../../nbs/explain/methods.ipynb #9e624b38
 def _slope(start: np.ndarray, end: np.ndarray) -> np.ndarray:

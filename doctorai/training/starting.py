@@ -50,13 +50,13 @@ def code_weights(network: Network | PaperNetwork) -> Tensor:
     "The code vectors: a row for each of the layout's codes."
     return network.get_parameter("W_emb" if isinstance(network, PaperNetwork) else "embedding.codes.weight")
 
-# %% ../../nbs/training/starting.ipynb #affaf598
+# %% ../../nbs/training/starting.ipynb #da8caba1
 Started = tuple[Network | PaperNetwork, Coverage | None]
 
 
 def _from_model(dls: CohortLoaders, seed: int, chosen: dict[str, Any], start: Start) -> Started:
     source, task = source_of(start.init), dls.task
-    architecture = inherited_architecture(source, task, chosen)
+    architecture = inherited_architecture(source, task, {"encoder": "gru"} | chosen)
     if architecture.get("reads_gaps") and not task.layout.has_gaps:
         raise InputError("The model to start from reads gaps and this cohort has none; add a 'time' column.")
     network = new_network(task, architecture_for(task, architecture["encoder"]) | architecture | chosen, seed)

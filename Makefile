@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 QUARTO := $(CURDIR)/.quarto-env
 
-.PHONY: demo test lint export check-export docs bench
+.PHONY: demo test lint export check-export outputs docs bench
 
 $(READY): settings.ini setup.cfg
 	$(PYTHON) -m venv .venv
@@ -17,8 +17,8 @@ demo: $(READY)
 # One thread a process: the tests are small, and processes that share cores slow each other down.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --path data_prep
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test data_prep
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -34,6 +34,10 @@ export: $(READY)
 check-export: export
 	git diff --exit-code -- doctorai nbs
 	test -z "$$(git ls-files --others --exclude-standard doctorai)"
+
+outputs: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --save
+	$(BIN)/nbdev-clean
 
 # Uses Quarto if it is installed, and otherwise takes it from conda-forge.
 docs: $(READY)

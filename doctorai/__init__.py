@@ -53,6 +53,7 @@ _NAMES = {
     "training.trees": "xgb_learner",
     "training.ensemble": "ensemble_learner",
     "training.saving": "save_model load_model",
+    "workflows.icu_protocol": "icu_protocol",
     "workflows.prepare": "prepare",
     "workflows.train": "train",
     "workflows.evaluate": "evaluate",

@@ -77,7 +77,7 @@ MAX_VARIABLES, MAX_FACTS = 512, 256  # The most widespread are kept, as each is 
 MAX_STEPS = 10_000
 MAX_UNKNOWN_SHARE = 0.9
 
-# %% ../../nbs/data/layout.ipynb #bf788aff
+# %% ../../nbs/data/layout.ipynb #005c4d1a
 @dataclass
 class Layout:
     "The names and scales of a model's inputs."
@@ -140,6 +140,11 @@ class Layout:
             n_flags = len(self.flags)
             self.scales["static_centers"] = [0.0] * n_flags + centers[n_flags:]
             self.scales["static_spreads"] = [1.0] * n_flags + spreads[n_flags:]
+            # For explanations: how common each flag is, and 1 where no patient has two of its kind, as with sex.
+            flags, kinds = static[:, :n_flags], np.array([name.partition("//")[0] for name in self.flags])
+            is_choice = {kind: flags[:, kinds == kind].sum(1).max() <= 1 for kind in set(kinds)}
+            self.scales["flag_rates"] = flags.mean(0, dtype=float).round(3).tolist()
+            self.scales["flag_is_choice"] = [float(is_choice[kind]) for kind in kinds]
 
     def encode(
         self,

@@ -10,17 +10,17 @@ from typing import Any
 
 from ..data.cohort import Cohort, Task
 
-# %% ../../nbs/training/defaults.ipynb #3461502b
+# %% ../../nbs/training/defaults.ipynb #e62c132f
 def default_architecture(task: Task, encoder: str = "gru") -> dict[str, Any]:
     "Where a task's network differs from `Architecture`'s own defaults."
     if task.mode == "next-visit":
         return {}
-    return {"embedding_size": 96, "hidden_sizes": (96,)}
+    return {"embedding_size": 64, "hidden_sizes": (64,), "output_dropout": 0.5}
 
 
 def default_training(task: Task) -> dict[str, float]:
     "The peak learning rate and the weight decay."
-    return {"lr": 5e-3, "wd": 0.3} if task.mode == "next-visit" else {"lr": 3e-3, "wd": 1.0}
+    return {"lr": 5e-3, "wd": 0.3} if task.mode == "next-visit" else {"lr": 2e-3, "wd": 1.0}
 
 # %% ../../nbs/training/defaults.ipynb #6a31af7a
 def default_epochs(cohort: Cohort, encoder: str = "gru") -> int:

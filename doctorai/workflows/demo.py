@@ -9,15 +9,17 @@ __all__ = ['demo']
 from pathlib import Path
 
 from ..sources.synthetic import synthetic_events
-from ..training.saving import load_model
+from ..training.saving import load_model, refuse_to_replace
 from .fit import Log
 from .predict import write_table
 from .train import train
 
-# %% ../../nbs/workflows/demo.ipynb #3af66a97
+# %% ../../nbs/workflows/demo.ipynb #9b601a57
 def demo(out: str | Path = "demo", overwrite: bool = False, log: Log = print) -> None:
     "Train and report on made-up patients: a GRU for next visits, and one for death in hospital."
     out = Path(out).expanduser()
+    if not overwrite:
+        refuse_to_replace(out / "mortality")
     log("== The next visit, on synthetic patients ==\n")
     events = synthetic_events()
     train(events, out, overwrite=overwrite, log=log)
@@ -25,3 +27,6 @@ def demo(out: str | Path = "demo", overwrite: bool = False, log: Log = print) ->
     write_table(predictions, out / "predictions.csv")
     log(f"\nOne synthetic patient's next visit; all are in {out / 'predictions.csv'}")
     log(predictions.iloc[:5, 1:6].to_string(index=False, float_format="{:.2f}".format))
+
+    log("\n== Death in hospital, from the first day of synthetic ICU stays and their notes ==\n")
+    train(synthetic_events(2000, icu=True), out / "mortality", task="mortality", overwrite=overwrite, log=log)

@@ -121,6 +121,16 @@ def test_freeze_unfreeze_and_fine_tune(events, first):
     assert not changed(weights_of(first[0]), build_learner(first[0].dls, init=first[1])), "the first model is intact"
 
 
+def test_the_papers_model_can_be_fine_tuned_too(first):
+    source = build_learner(first[0].dls, encoder="paper", **SMALL)
+    learn = build_learner(first[0].dls, encoder="paper", init=source, metrics=[])
+    learn.freeze()
+    assert changed(weights_of(source), fit(learn)) == {"W_output", "b_output", "W_time", "b_time"}
+    with learn.no_bar(), learn.no_logging():
+        learn.fine_tune(1, base_lr=1.0)
+    assert "W_emb" in changed(weights_of(source), learn)
+
+
 def with_column(events, purpose):
     fractions = hash_fractions(events["subject_id"].astype(str), purpose)
     return events.assign(split=np.select([fractions < 0.2, fractions < 0.4], ["test", "valid"], "train"))

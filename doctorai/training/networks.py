@@ -116,7 +116,7 @@ def network_learner(
     named = [NamedMetric(each) if isinstance(each, str) else each for each in wanted]
     return NetworkLearner(dls, model.to(dls.device), metrics=named, cbs=callbacks, **defaults | options)
 
-# %% ../../nbs/training/networks.ipynb #65fd3af6
+# %% ../../nbs/training/networks.ipynb #b0e98ab3
 def _taken(options: dict[str, Any], kind: Any) -> dict[str, Any]:
     return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
 
@@ -124,6 +124,7 @@ def _taken(options: dict[str, Any], kind: Any) -> dict[str, Any]:
 class _Adadelta(OptimWrapper):
     def __init__(self, params: Any, lr: float):
         super().__init__(params, adadelta, lr=lr)
+        self.bwd_map["mom"] = "mom"  # `fit_one_cycle` sets a momentum, which Adadelta ignores
 
     @property
     def state(self) -> Any:

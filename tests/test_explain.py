@@ -190,6 +190,8 @@ def test_a_users_linear_module_is_explained_by_its_weights():
 
 def test_sex_gets_nothing_from_a_network_that_treats_both_alike():
     learn = shaken(dai.gru_learner(loaders("next-visit"), embedding_size=8, hidden_sizes=[8]))
+    learn.cohort.task.layout.scales.setdefault("flag_rates", [0.5, 0.5])
+    learn.cohort.task.layout.scales.setdefault("flag_is_choice", [1.0, 1.0])
     weight, flags = learn.model.embedding.context["static"].weight.data, learn.cohort.task.layout.flags
     weight[:, flags.index("SEX//M")] = weight[:, flags.index("SEX//F")] = 1
     table = explain_prediction(learn, records()[0], "4")

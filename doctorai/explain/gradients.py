@@ -41,7 +41,7 @@ def differentiable(predictor: NetworkPredictor) -> Iterator[None]:
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         yield
 
-# %% ../../nbs/explain/gradients.ipynb #483fd71f
+# %% ../../nbs/explain/gradients.ipynb #1ddfa5fd
 TYPICAL_AGE, TYPICAL_GAP = 50.0, 30.0  # For a layout that records none
 TINY_GAP = 1e-8  # The paper's model reads log(gap + this), which is steep near a gap of zero
 
@@ -92,7 +92,8 @@ class Gates:
                     moved = _between(batch[part], gate, shift, *self._scale("value"))
                     batch[part] = torch.where(batch["value_mask"], moved, batch[part])
                 case "static":
-                    rates = scales.get("flag_rates", [])
+                    # The mean of each flag on the network's scale, which is asinh
+                    rates = np.sinh(np.arcsinh(1) * np.array(scales.get("flag_rates", []))).tolist()
                     shift = gate.new_tensor(rates + [0.0] * (batch[part].shape[1] - len(rates))) + shifts.get(part, 0)
                     batch[part] = _between(batch[part], gate.view_as(batch[part]), shift, *self._scale("static"))
                 case "ages":

@@ -37,7 +37,7 @@ class _Shares:
             self.weight = float(own / whole) * world_size()
             yield self.loader.tensors(share if len(share) else index[:1])  # With nothing to do, it adds zeros
 
-# %% ../../nbs/training/hardware.ipynb #e4face85
+# %% ../../nbs/training/hardware.ipynb #95ee36cd
 class DataParallel(Callback):
     "Share each training batch among the ranks."
 
@@ -49,7 +49,7 @@ class DataParallel(Callback):
         # Not in `before_fit`, which `validate` calls too, perhaps on one rank alone.
         if self.parallel is None:
             join()
-            self.parallel = DistributedDataParallel(self.model, broadcast_buffers=False, find_unused_parameters=True)
+            self.parallel = DistributedDataParallel(self.model)
         if rank():
             self.learn.logger = noop
         self.learn.dl = _Shares(self.learn.dl)

@@ -190,13 +190,19 @@ def test_a_users_linear_module_is_explained_by_its_weights():
 
 def test_sex_gets_nothing_from_a_network_that_treats_both_alike():
     learn = shaken(dai.gru_learner(loaders("next-visit"), embedding_size=8, hidden_sizes=[8]))
-    learn.cohort.task.layout.scales.setdefault("flag_rates", [0.5, 0.5])
-    learn.cohort.task.layout.scales.setdefault("flag_is_choice", [1.0, 1.0])
     weight, flags = learn.model.embedding.context["static"].weight.data, learn.cohort.task.layout.flags
     weight[:, flags.index("SEX//M")] = weight[:, flags.index("SEX//F")] = 1
     table = explain_prediction(learn, records()[0], "4")
     sex = table[table["feature"].str.startswith("SEX")]
     assert list(sex["feature"]) == ["SEX//F"] and abs(sex["contribution"].item()) < 0.002
+    assert abs(permutation_importance(learn, "train", ["SEX//F"], "recall@2", repeats=1)["importance"].item()) < 1e-9
+
+
+@pytest.mark.parametrize("notes", ["conv", "doc2vec"])
+def test_every_note_encoder_credits_entities(notes):
+    learn = shaken(dai.gru_learner(loaders("binary"), embedding_size=8, hidden_sizes=[8], notes=notes))
+    table = explain_prediction(learn, records()[0], "4", labels_for("binary"))
+    assert table.loc[table["kind"] == "entity", "contribution"].abs().min() > 0 and abs(table.attrs["residual"]) < 0.002
 
 
 def test_gradient_shap_sums_from_its_own_baseline_and_repeats():
@@ -258,6 +264,9 @@ def test_a_features_total_is_the_sum_of_its_shapley_values():
     predictor, sample = learner("binary", "trees").predictor(), unlabelled("binary", [4])
     shapley = predictor.contributions(sample.batch(FIRST)[0]).to_numpy()[0, :-1]
     expected = pd.Series(shapley).groupby(feature_table(predictor.task.layout)["input"]).sum()
+    expected = expected.rename(
+        {"steps": "number of visits", "days since the step before": "days since the visit before"}
+    )
     totals = tree_shap(predictor, sample, FIRST).table.groupby("feature")["contribution"].sum()
     assert np.allclose(totals.reindex(expected.index, fill_value=0), expected, atol=1e-6)
 

@@ -6,7 +6,7 @@
 __all__ = ['MOST_PATIENTS', 'FEWEST_PATIENTS', 'MOST_STEPS', 'feature_counts', 'ranking', 'samples_of', 'labels_to_explain',
            'cohort_contributions', 'mean_importance', 'global_importance']
 
-# %% ../../nbs/explain/importance.ipynb #579ce341
+# %% ../../nbs/explain/importance.ipynb #5911fcf1
 from dataclasses import replace
 from typing import Any
 
@@ -19,13 +19,13 @@ from ..data.samples import Samples
 from ..data.vocabulary import bags_of, owners
 from ..errors import InputError, examples
 from ..evaluation.wording import SMALL_CELL
-from .inputs import KINDS, model_of, names_of
+from .inputs import KINDS, LENGTH, model_of, names_of
 from .methods import METHODS, attribute, choose_method
 from ..sources.codes import describe_codes
 from ..training.model import Model
 from ..training.predictor import batches_of
 
-# %% ../../nbs/explain/importance.ipynb #f474675b
+# %% ../../nbs/explain/importance.ipynb #e175beaa
 def feature_counts(samples: Samples, layout: Layout) -> pd.DataFrame:
     "The `kind`, `feature`, `part` and `column` of everything that enough of the patients have, and how many have it."
     patient = pd.factorize(samples.about["subject_id"])[0]
@@ -44,7 +44,7 @@ def feature_counts(samples: Samples, layout: Layout) -> pd.DataFrame:
         patients = np.bincount(bags_of(whose, column, (len(patient), len(names))).indices, minlength=len(names))
         named = {"kind": KINDS[part], "feature": pd.array(names, "str"), "part": part}
         tables.append(pd.DataFrame({**named, "column": range(len(names)), "patients": patients}))
-    tables.append(pd.DataFrame([["timing", "steps", "offsets", 0, len(set(patient))]], columns=tables[0].columns))
+    tables.append(pd.DataFrame([["timing", LENGTH, "offsets", 0, len(set(patient))]], columns=tables[0].columns))
     table = pd.concat(tables, ignore_index=True)
     return table[table["patients"] >= SMALL_CELL]
 

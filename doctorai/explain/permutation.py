@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['draw_donors', 'swapped', 'permutation_importance']
 
-# %% ../../nbs/explain/permutation.ipynb #95c8abb7
+# %% ../../nbs/explain/permutation.ipynb #6777082c
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ..data.layout import Layout
 from ..data.samples import Samples
 from ..data.vocabulary import offsets_of, owners
 from ..errors import InputError, examples
@@ -60,7 +61,18 @@ def swapped(samples: Samples, part: str, column: int, donors: np.ndarray) -> Sam
             changed[samples.offsets[:-1]] = 0
     return replace(samples, **{holder: getattr(samples, holder) | {part: changed}})
 
-# %% ../../nbs/explain/permutation.ipynb #9656966e
+# %% ../../nbs/explain/permutation.ipynb #a1982892
+def _shuffled(samples: Samples, layout: Layout, part: str, column: int, donors: np.ndarray) -> Samples:
+    "As `swapped`, but flags that exclude each other move together, so that nobody gets two or none."
+    is_choice, columns = layout.scales.get("flag_is_choice", []), [column]
+    if part == "static" and column < len(is_choice) and is_choice[column]:
+        kinds = [flag.partition("//")[0] for flag in layout.flags]
+        columns = [other for other, kind in enumerate(kinds) if kind == kinds[column]]
+    for each in columns:
+        samples = swapped(samples, part, each, donors)
+    return samples
+
+
 def permutation_importance(
     model: Any,  # A learner or a loaded model
     samples: Samples | str = "valid",  # With their answers; or the name of one of the learner's splits
@@ -89,7 +101,7 @@ def permutation_importance(
         raise InputError(f"{name} is undefined for these patients; choose another metric or a larger split.")
     donors = [draw_donors(samples.lengths, rng) for _ in range(repeats)]
     scores = [
-        metric(model.predictions(swapped(samples, part, column, its_donors)), name)
+        metric(model.predictions(_shuffled(samples, model.task.layout, part, column, its_donors)), name)
         for part, column in zip(table["part"], table["column"], strict=True)
         for its_donors in donors
     ]

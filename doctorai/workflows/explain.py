@@ -19,7 +19,7 @@ from .fit import Log
 from .inputs import read_for
 from .settings import Reading
 
-# %% ../../nbs/workflows/explain.ipynb #fc05ee1c
+# %% ../../nbs/workflows/explain.ipynb #2bf8cc21
 def _printable(text: str, most: int = 60) -> str:
     "A user's text on one line, with nothing that a terminal would obey."
     text = "".join(letter if letter.isprintable() else " " for letter in text)
@@ -50,7 +50,11 @@ def _what(row: Any, step_name: str) -> str:
     if not row.steps:
         return f"{name}: {row.value:.4g}"
     largest = f"{row.value:.4g} " * (row.kind != "code") + f"in {_when(row, step_name)}"
-    return f"{name}: {largest}" if row.steps == 1 else f"{name}: {row.steps} {step_name}s, above all {largest}"
+    return (
+        f"{name}: {largest}"
+        if row.steps == 1
+        else f"{name}: {row.steps} {step_name}s; most from {largest.removeprefix('in ')}"
+    )
 
 
 def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:
@@ -58,7 +62,7 @@ def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:
     about, totals = explanation.attrs, feature_totals(explanation)
     lines = [_headline(about)]
     if about["predictions"] > 1:
-        lines.append(f"This is the latest of the subject's {about['predictions']} predictions; --labels picks another.")
+        lines.append(f"This is one of the subject's {about['predictions']} predictions; --at TIME picks another.")
     if about["is_additive"]:
         lines.append(f"The baseline is {about['baseline_is']}.")
         change = f"from {about['baseline']:.3f} to {about['output']:.3f}"
@@ -74,7 +78,7 @@ def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:
     lines += [f"Left out: {count:,} {reason}" for reason, count in about["left_out"].items()]
     return [*lines, "These are associations that the model uses, not causes."]
 
-# %% ../../nbs/workflows/explain.ipynb #527e16d4
+# %% ../../nbs/workflows/explain.ipynb #457169e2
 PICTURES = (".png", ".svg", ".pdf")
 
 
@@ -87,6 +91,7 @@ def explain_subject(
     method: str | None = None,  # By default the first of `methods_for`
     top: int = 15,  # How many features to list
     plot: str | Path | None = None,  # A file for the patient's timeline
+    at: str | None = None,  # Which of the subject's prediction times; by default the latest
     log: Log = print,  # Takes each line of output
     **reading: Any,  # Fields of `Reading`
 ) -> None:
@@ -97,7 +102,7 @@ def explain_subject(
         raise InputError(f"{plot} is not a kind of picture that can be drawn; end it in {', '.join(PICTURES)}.")
     model = load_model(folder)
     events, labels = read_for(model, data, labels, Reading(**reading), needs_value=False)
-    explanation = explain_prediction(model, events, subject, labels, label=label, method=method)
+    explanation = explain_prediction(model, events, subject, labels, label=label, method=method, at=at)
     for line in explanation_lines(explanation, top):
         log(line)
     if model.about.get("synthetic"):

@@ -46,6 +46,10 @@ def fit_all(dls, epochs: int | None = None, **sizes) -> dict:
     return learners | {"ensemble": dai.ensemble_learner([learners["gru"], learners["trees"]])}
 
 
+def fit_small(dls) -> dict:
+    return fit_all(dls, 5, embedding_size=16, hidden_sizes=(16,), lr=0.03, wd=0.1)
+
+
 def exposed(learn, most: int):
     """Test patients who have the cause, and the step of each that has it."""
     samples = learn.cohort["test"]
@@ -84,8 +88,8 @@ def judge(learn, method: str, most: int = 100) -> dict[str, float]:
 
 
 def run(quick: bool = False) -> Iterator[Figure]:
-    events, labels = planted(600 if quick else 3000)
-    for name, learn in fit_all(dai.outcome_dls(events, labels), 4 if quick else None).items():
+    dls = dai.outcome_dls(*planted(700 if quick else 3000))
+    for name, learn in (fit_small(dls) if quick else fit_all(dls)).items():
         for method in methods_for(learn.predictor()):
             patients = 3 if quick else 20 if method == "gradient-shap" else 100
             found, title = judge(learn, method, patients), f"{name}, {method} ({patients} patients)"
@@ -95,8 +99,8 @@ def run(quick: bool = False) -> Iterator[Figure]:
             yield Figure(f"{title}: fall in risk without the top input", found["drop"], "", beside)
             if np.isfinite(found["error"]):
                 yield Figure(f"{title}: largest error of the sum, in log odds", found["error"])
-        everything = [*learn.cohort.task.layout.codes, "x", "y"]
-        ranked = list(permutation_importance(learn, "test", 5 if quick else everything, repeats=1)["feature"])
+        everything = [CAUSE, "c1", "x"] if quick else [*learn.cohort.task.layout.codes, "x", "y"]
+        ranked = list(permutation_importance(learn, "test", everything, repeats=1)["feature"])
         yield Figure(f"{name}, permutation: rank of the cause", ranked.index(CAUSE) + 1, "", f"of {len(ranked)}")
     if not quick:
         yield from costs()

@@ -287,8 +287,7 @@ def test_a_summary_is_traced_to_the_hour_that_gave_it(summary, hour):
 
 @cache
 def planted():
-    dls = dai.outcome_dls(*explaining.planted(700))
-    return explaining.fit_all(dls, 5, embedding_size=16, hidden_sizes=(16,), lr=0.03, wd=0.1)
+    return explaining.fit_small(dai.outcome_dls(*explaining.planted(700)))
 
 
 @pytest.mark.parametrize("kind", KINDS)

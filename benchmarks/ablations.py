@@ -106,9 +106,10 @@ def transfer_recalls(seed: int, epochs: int | None = None, **options: Any) -> di
     )
     large, small = (dai.next_visit_dls(pd.concat([part, guides.assign(split="valid"), scored])) for part in (half, few))
     first = trained(build_learner(large, seed, metrics=[], **options), epochs)
+    alike = dai.next_visit_dls(pd.concat([few, guides.assign(split="valid"), scored]), like=first)
     learners = {
         "300 patients alone": trained(build_learner(small, seed, metrics=[], **options), epochs),
-        "pretrained, then tuned on 300": trained(build_learner(small, seed, metrics=[], init=first), epochs),
+        "pretrained, then tuned on 300": trained(build_learner(alike, seed, metrics=[], init=first), epochs),
         "pretrained only": first,
     }
     predictions = {name: learn.predictions("test") for name, learn in learners.items()}

@@ -21,9 +21,7 @@ def tuned_model_seconds(events, n_codes: int) -> float:
     visit_starts = np.flatnonzero(np.diff(subject, prepend=-1) | np.diff(events["time"].to_numpy(np.int64), prepend=0))
     visits = np.split(code % n_codes, visit_starts[1:])
     bounds = np.flatnonzero(np.diff(subject[visit_starts], prepend=-1, append=-1))
-    patients = sorted(
-        (visits[start:stop] + visits[:1] for start, stop in pairwise(bounds)), key=len
-    )
+    patients = sorted((visits[start:stop] + visits[:1] for start, stop in pairwise(bounds)), key=len)
     ready = [yardstick["collate"](patients[i : i + size])[:3] for i in range(0, len(patients), size)]
 
     @torch.no_grad()

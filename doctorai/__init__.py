@@ -54,6 +54,7 @@ _NAMES = {
     "training.ensemble": "ensemble_learner",
     "training.saving": "save_model load_model",
     "workflows.icu_protocol": "icu_protocol",
+    "workflows.paper_protocol": "paper_protocol",
     "workflows.prepare": "prepare",
     "workflows.train": "train",
     "workflows.evaluate": "evaluate",

@@ -82,7 +82,7 @@ def _add_use(parser: argparse.ArgumentParser, folder: str) -> None:
     _add_data(parser)
     parser.add_argument("--labels", metavar="FILE", help="the label table, for a model that learnt from one")
 
-# %% ../nbs/cli.ipynb #cb4730fb
+# %% ../nbs/cli.ipynb #7f201e8f
 def build_parser() -> argparse.ArgumentParser:
     "The parser of every command."
     parser = _Parser("doctorai", description=doctorai.__doc__, epilog="Research software, not a medical device.")
@@ -119,7 +119,8 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--subject", required=True, metavar="ID")
     explain.add_argument("--label", metavar="CODE", help="the code or class to explain (the likeliest)")
     explain.add_argument("--method", help="integrated-gradients, gradient-shap, retain, attention, chefer or tree-shap")
-    explain.add_argument("--top", type=int, metavar="K", help="how many inputs to list (15)")
+    explain.add_argument("--top", type=int, metavar="K", help="how many features to list (15)")
+    explain.add_argument("--at", metavar="TIME", help="which prediction time, if the subject has several (the latest)")
     explain.add_argument("--plot", metavar="FILE", help="also draw the patient's timeline, as .png, .svg or .pdf")
 
     commands.add_parser("paper", help="train, test or convert with the 2016 program's arguments and files")

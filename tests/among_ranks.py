@@ -38,7 +38,7 @@ def learn_all(folder):
         trees = fitted_trees(dls, subsample=1.0)
         results[name] = {
             "gradients": torch.stack(gradients.seen[:8]),
-            "history": [{**record, "train_loss": 0} for record in learn.history.records],
+            "history": learn.history.table().drop(columns="train_loss").astype(float).fillna(0).to_dict("records"),
             "trees": trees.predictor().state()[1],
             "trees' accuracy": next(iter(trees.validate("train").values())),
         }

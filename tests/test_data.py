@@ -123,3 +123,9 @@ def test_a_saved_cohort_is_the_same_and_is_mapped(tmp_path):
     next((tmp_path / "cohort").glob("*.npy")).write_bytes(b"")
     with pytest.raises(dai.InputError, match="not a whole saved cohort"):
         dai.load_cohort(tmp_path / "cohort")
+
+
+def test_like_keeps_an_earlier_models_codes_and_labels():
+    earlier = dai.xgb_learner(next_visit_cohort(visits_table({"1": ["x", "a"]}, split="train")))
+    task = next_visit_cohort(visits_table({"2": ["a", "b"]}, split="train"), like=earlier).task
+    assert task.labels == task.layout.codes == ["a", "b", "x"] and task.base_rates == [0, 1, 0]

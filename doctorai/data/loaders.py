@@ -115,19 +115,20 @@ class CohortLoaders(DataLoaders):
     def __repr__(self) -> str:
         return repr(self.cohort)
 
-# %% ../../nbs/data/loaders.ipynb #bc615518
+# %% ../../nbs/data/loaders.ipynb #7b062b0b
 def next_visit_dls(
     events: Any,  # An event table, or anything else that `read_events` takes
     group: Any = None,  # Predict groups of codes: "ccs", "ccsr", "icd3", a file or a dict
     targets: Sequence[str] | None = None,  # Kinds of code to predict, such as ["DIAGNOSIS", "MEDICATION"]
     split: SplitRule | None = None,  # By default the `split` column, or 75/10/15 by a hash of the id
     time: bool = True,  # Use and predict the gaps between visits, where there are dates
+    like: Any = None,  # A model or learner to start from: its codes and labels are kept, even if this cohort lacks them
     bs: int | None = None,  # Patients a batch; by default chosen from their lengths
     padded: bool = False,  # Add the padded multi-hot form to each batch
     device: torch.device | str | None = None,  # By default a GPU if there is one
 ) -> CohortLoaders:
     "DataLoaders for predicting each patient's next visit."
-    return CohortLoaders(next_visit_cohort(events, group, targets, split, time), bs, padded, device)
+    return CohortLoaders(next_visit_cohort(events, group, targets, split, time, like), bs, padded, device)
 
 # %% ../../nbs/data/loaders.ipynb #a62f04d9
 def outcome_dls(

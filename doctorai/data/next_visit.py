@@ -143,13 +143,14 @@ class NextVisitTask(Task):
             )
         return self._steps(timeline, np.ones(len(timeline.time), bool), left_out)
 
-# %% ../../nbs/data/next_visit.ipynb #ac34aa5d
+# %% ../../nbs/data/next_visit.ipynb #dccee381
 def next_visit_cohort(
     events: Any,  # An event table, or anything else that `read_events` takes
     group: Any = None,  # Predict groups of codes: "ccs", "ccsr", "icd3", a file or a dict
     targets: Sequence[str] | None = None,  # Kinds of code to predict, such as ["DIAGNOSIS", "MEDICATION"]
     split: SplitRule | None = None,  # By default the `split` column, or 75/10/15 by a hash of the id
     time: bool = True,  # Use and predict the gaps between visits, where there are dates
+    like: Any = None,  # A model or learner to start from: its codes and labels are kept, even if this cohort lacks them
 ) -> Cohort:
     "Samples for predicting each next visit, with everything fitted on the training patients."
     events = read_events(events)
@@ -181,6 +182,10 @@ def next_visit_cohort(
     names, name = task._target_labels(timeline, steps)
     subject = timeline.subject[steps.rows]
     task.labels = fit_vocabulary(names, np.where(is_train[subject], name, -1), subject)
+    earlier = getattr(like, "cohort", like).task if like is not None else None
+    if isinstance(earlier, NextVisitTask) and (earlier.target_kinds, earlier.groups) == (kinds, groups):
+        task.layout.codes = list(dict.fromkeys(task.layout.codes + earlier.layout.codes))
+        task.labels = list(dict.fromkeys(task.labels + earlier.labels))
     training_rows = steps.rows[is_train[subject]]
     del name, subject
     if task.code_groups:

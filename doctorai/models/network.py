@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ENCODERS', 'Architecture', 'Network']
 
-# %% ../../nbs/models/network.ipynb #19937f23
+# %% ../../nbs/models/network.ipynb #8ff2c339
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,9 +23,10 @@ from .heads import GapHead, NextCodesHead
 from .outcomes import OutcomeHead
 from .retain import Retain
 from .scores import CodeScores
+from .summaries import SummaryTerm
 from .transformer import CausalTransformer
 
-# %% ../../nbs/models/network.ipynb #7d1e6623
+# %% ../../nbs/models/network.ipynb #ad22c57a
 ENCODERS = ("gru", "retain", "transformer")
 
 
@@ -44,6 +45,7 @@ class Architecture:
     skip: bool = True  # The head also sees the step's own embedding
     history: bool = True  # Next visits: add the history term
     pooling: Sequence[str] = ("last", "mean", "max")  # Outcomes: how states are summarised
+    summaries: bool = True  # Outcomes: add the summary term
     notes: str = "conv"  # Outcomes: how note entities are read, if there are any
     reach: int = 64  # RETAIN and the Transformer: how many steps back attention goes
     heads: int = 4  # The Transformer's
@@ -66,7 +68,7 @@ def _encoder(a: Architecture) -> WeightDropGRU | Retain | CausalTransformer:
         return CausalTransformer(a.embedding_size, tuple(a.hidden_sizes), a.heads, a.reach, a.hidden_dropout)
     return WeightDropGRU(a.embedding_size, a.hidden_sizes, a.weight_dropout, a.hidden_dropout)
 
-# %% ../../nbs/models/network.ipynb #4b3f2f73
+# %% ../../nbs/models/network.ipynb #95e6b8c8
 class Network(nn.Module):
     "The model of a task. For next visits it returns `CodeScores`; for outcomes, a row of logits for each sample."
 
@@ -82,8 +84,11 @@ class Network(nn.Module):
             self.skip = nn.Identity() if size == a.embedding_size else nn.Linear(a.embedding_size, size, bias=False)
         self.head: NextCodesHead | OutcomeHead
         self.gap_head: GapHead | None = None
+        self.summaries: SummaryTerm | None = None
         if isinstance(task, OutcomeTask):
             self.head = OutcomeHead(task, size, a.pooling, a.output_dropout, a.notes)
+            if a.summaries and (task.layout.variables or task.layout.static or task.layout.has_ages):
+                self.summaries = SummaryTerm(task.layout, len(task.labels))
         elif isinstance(task, NextVisitTask):
             self.head = NextCodesHead(size, task.base_rates, a.history)
             self.gap_head = GapHead(size, task.typical_log_gap) if task.layout.has_gaps else None
@@ -106,7 +111,8 @@ class Network(nn.Module):
     ) -> CodeScores | Tensor:
         states = self.states(batch, attention)
         if isinstance(self.head, OutcomeHead):
-            return self.head(states, batch)
+            output = self.head(states, batch)
+            return output if self.summaries is None else output + self.summaries(batch) * self.head.spread
         states = self.output_dropout(states, torch.repeat_interleave(batch["lengths"]))
         if len(batch["rows"]) < len(states):
             states = states.index_select(0, batch["rows"])

@@ -38,7 +38,7 @@ def _unpack(content: bytes, device: torch.device) -> dict[str, Any]:
     outline = tensors["outline"].numpy().tobytes()
     return json.loads(outline, object_hook=lambda d: tensors[d["tensor"]].to(device) if set(d) == {"tensor"} else d)
 
-# %% ../../nbs/training/checkpoint.ipynb #a656f9fa
+# %% ../../nbs/training/checkpoint.ipynb #c73f978a
 class Checkpoint(AfterTraining):
     "Save after every epoch, and skip the epochs that the file already holds."
 
@@ -52,7 +52,8 @@ class Checkpoint(AfterTraining):
         return [fingerprint(self.dls.cohort), self.n_epoch, len(self.dls.train), self.learn.seeded.random_seed, shapes]
 
     def before_fit(self) -> None:
-        self.identity, self.done = None, 0
+        self.identity: list[Any] | None = None
+        self.done = 0
 
     def before_epoch(self) -> None:
         if hasattr(self.learn, "lr_finder") or self.learn.opt is None:

@@ -13,7 +13,7 @@ from ..data.layout import MAX_STEPS
 from ..errors import InputError
 from .defaults import default_architecture
 
-# %% ../../nbs/training/encoder_defaults.ipynb #dd58f914
+# %% ../../nbs/training/encoder_defaults.ipynb #cc2c6909
 def architecture_for(task: Task, encoder: str) -> dict[str, Any]:
     "The default fields of `Architecture` for an encoder."
     is_next_visit, own = task.mode == "next-visit", dict[str, Any]()
@@ -22,7 +22,7 @@ def architecture_for(task: Task, encoder: str) -> dict[str, Any]:
             raise InputError("The paper's model predicts next visits only; for an outcome choose --model gru.")
         return {"encoder": encoder, "reads_gaps": task.layout.has_gaps, "predicts_gaps": task.layout.has_gaps}
     if encoder == "retain":
-        own = {"skip": False, "history": False, "pooling": ("last",)}
+        own = {"skip": False, "history": False, "summaries": False, "pooling": ("last",)}
         own |= {"hidden_sizes": (64,), "reach": 16 if is_next_visit else MAX_STEPS}
     if encoder == "transformer":
         own = {"skip": False, "embedding_size": 128 if is_next_visit else 64}

@@ -30,7 +30,7 @@ def world_size() -> int:
     "How many processes there are."
     return int(os.environ.get("WORLD_SIZE", 1))
 
-# %% ../../nbs/training/ranks.ipynb #d31d9559
+# %% ../../nbs/training/ranks.ipynb #ff3de9ca
 def join() -> Any:
     "`torch.distributed`, connected to the other ranks: over NCCL for tensors on a GPU, and otherwise over gloo."
     import torch
@@ -40,7 +40,7 @@ def join() -> Any:
         if torch.cuda.is_available():
             torch.cuda.set_device(local_rank())
         distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     return distributed
 
 # %% ../../nbs/training/ranks.ipynb #de6bc5d2

@@ -50,7 +50,7 @@ def code_weights(network: Network | PaperNetwork) -> Tensor:
     "The code vectors: a row for each of the layout's codes."
     return network.get_parameter("W_emb" if isinstance(network, PaperNetwork) else "embedding.codes.weight")
 
-# %% ../../nbs/training/starting.ipynb #da8caba1
+# %% ../../nbs/training/starting.ipynb #b640cab2
 Started = tuple[Network | PaperNetwork, Coverage | None]
 
 
@@ -97,15 +97,18 @@ def start_network(
     start: Start,
 ) -> Started:
     "A network for the cohort, and how much of the cohort any weights from elsewhere cover."
-    return (_afresh if start.init is None else _from_model)(dls, seed, chosen, start)
+    network, coverage = (_afresh if start.init is None else _from_model)(dls, seed, chosen, start)
+    if isinstance(network, Network) and network.summaries is not None and not network.summaries.weight.any():
+        network.summaries.center_on(dls.cohort["train"])  # Weights that were carried over keep their own centres
+    return network, coverage
 
-# %% ../../nbs/training/starting.ipynb #02840412
+# %% ../../nbs/training/starting.ipynb #abd9f4b0
 def parameter_groups(network: Network | PaperNetwork, tune_codes: bool = True) -> list[list[nn.Parameter]]:
     "The weights of the embedding, of the encoder and of the heads."
     groups: list[list[nn.Parameter]] = [[], [], []]
     for name, weight in network.named_parameters():
         is_embedding = name.startswith("embedding.") or name.endswith("_emb")
-        is_head = name.startswith(("head.", "gap_head.")) or name.endswith(("_output", "_time"))
+        is_head = name.startswith(("head.", "gap_head.", "summaries.")) or name.endswith(("_output", "_time"))
         if tune_codes or weight is not code_weights(network):
             groups[0 if is_embedding else 2 if is_head else 1].append(weight)
     return groups

@@ -6,7 +6,7 @@
 __all__ = ['SHAPES', 'MIN_COVERAGE', 'Source', 'source_of', 'inherited_architecture', 'guard_splits', 'carry_over', 'Coverage',
            'names_of', 'coverage_by']
 
-# %% ../../nbs/training/transfer.ipynb #fe57cb3c
+# %% ../../nbs/training/transfer.ipynb #c0854c24
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from ..data.vocabulary import look_up
 from ..errors import InputError, examples
 from ..models.network import Network
 from ..models.paper import PaperNetwork
+from ..models.summaries import PER_VARIABLE
 from .learner import CohortLearner
 from .saving import load_model
 
@@ -107,19 +108,24 @@ def guard_splits(source: Source, cohort: Cohort, new_patients: bool = False) -> 
     if not _tests_no_others(cohort.task.split_rule, source.task.split_rule):
         cohort.task.split_rule = replace(cohort.task.split_rule, inherited=True)
 
-# %% ../../nbs/training/transfer.ipynb #f9aca088
+# %% ../../nbs/training/transfer.ipynb #689f3838
 def _named_axes(task: Task, network: nn.Module) -> dict[str, tuple[int, Sequence[str]]]:
     "For each weight that is matched by name: the axis, and the names along it."
     layout, labels = task.layout, [f"{task.mode} {label}" for label in task.labels]
     if isinstance(network, PaperNetwork):
         return {"W_emb": (0, layout.codes), "W_output": (1, labels), "b_output": (0, labels)}
     facts = [f"{kind} {name}" for kind in ("flags", "numbers", "features") for name in getattr(layout, kind)]
+    summaries = [f"{i} {name}" for i in range(PER_VARIABLE) for name in layout.variables]
+    summaries += [*facts, *["age"] * layout.has_ages]
     variables, facts = ([f"{half} {name}" for half in "12" for name in names] for names in (layout.variables, facts))
     by_label = ("weight", "bias", "history.by_label", "linear.weight", "linear.bias", "fusion.3.weight")
     return {
         "embedding.codes.weight": (0, layout.codes),
         "embedding.context.variables.weight": (1, variables),
         "embedding.context.static.weight": (1, facts),
+        "summaries.centers": (0, summaries),
+        # For other labels, no column matches.
+        "summaries.weight": (1, [f"{labels} {name}" for name in summaries] if task.mode != "next-visit" else []),
         **{f"head.notes.{name}": (0, layout.entities) for name in ("vectors", "log_shares")},
         **{f"head.{name}": (0, labels) for name in by_label},
     }

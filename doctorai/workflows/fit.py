@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Log', 'cohort_for', 'fit_network', 'fit_trees', 'fit_model']
 
-# %% ../../nbs/workflows/fit.ipynb #c36b660d
+# %% ../../nbs/workflows/fit.ipynb #90f12b61
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,16 @@ from ..data.splits import SplitRule
 from ..training.defaults import default_epochs
 from ..training.ensemble import ensemble_learner
 from ..training.learner import CohortLearner
+from ..training.saving import load_model
 from .settings import Settings
 
-# %% ../../nbs/workflows/fit.ipynb #6ba469fd
+# %% ../../nbs/workflows/fit.ipynb #2182a29d
 def cohort_for(events: Any, labels: Any, settings: Settings) -> Cohort:
     "The cohort that `settings` describe."
     split = SplitRule(calibration=settings.calibration, test_from=settings.test_from)
     if settings.is_next_visit:
-        return next_visit_cohort(events, settings.group, settings.targets, split)
+        like = load_model(settings.init) if isinstance(settings.init, str | Path) else settings.init
+        return next_visit_cohort(events, settings.group, settings.targets, split, like=like)
     outcome, reads_notes = settings.task if labels is None else labels, settings.notes != "none"
     return outcome_cohort(events, outcome, settings.window, settings.step, settings.features, split, reads_notes)
 

@@ -54,7 +54,7 @@ def _visit_steps(timeline: Timeline, is_target: np.ndarray, usable: np.ndarray, 
     is_value, no_features = (timeline.is_measurement & ~is_target)[rows], pd.DataFrame(index=range(len(lengths)))
     return Steps(np.arange(len(lengths)), offsets_of(lengths), visits.time[is_step], rows, step, is_value, no_features)
 
-# %% ../../nbs/data/next_visit.ipynb #9071e60e
+# %% ../../nbs/data/next_visit.ipynb #9f9a765a
 @dataclass
 class NextVisitTask(Task):
     "Predict the codes of each patient's next visit, and the days until it."
@@ -62,6 +62,7 @@ class NextVisitTask(Task):
     target_kinds: list[str]  # Empty: every code that has no value
     groups: dict[str, Any] | None  # `CodeGroups`, as JSON
     typical_log_gap: float = 0.0  # The mean log of the days between training visits
+    training_steps: int = 0  # What the base rates are shares of
 
     @cached_property
     def code_groups(self) -> CodeGroups | None:
@@ -143,7 +144,7 @@ class NextVisitTask(Task):
             )
         return self._steps(timeline, np.ones(len(timeline.time), bool), left_out)
 
-# %% ../../nbs/data/next_visit.ipynb #dccee381
+# %% ../../nbs/data/next_visit.ipynb #306c3592
 def next_visit_cohort(
     events: Any,  # An event table, or anything else that `read_events` takes
     group: Any = None,  # Predict groups of codes: "ccs", "ccsr", "icd3", a file or a dict
@@ -196,6 +197,7 @@ def next_visit_cohort(
     cohort = Cohort.divide(task, samples, splits[subjects], left_out, timeline, training_rows)
     truth = cohort["train"].targets["labels"]
     task.base_rates = (np.bincount(truth.indices, minlength=len(task.labels)) / truth.shape[0]).tolist()
+    task.training_steps = truth.shape[0]
     if task.layout.has_gaps:
         task.typical_log_gap = float(np.log(cohort["train"].targets["gap"].clip(MIN_GAP), dtype=float).mean())
     return cohort

@@ -9,8 +9,8 @@ __all__ = ['BATCH_STEPS', 'BATCH_SAMPLES', 'MAX_BATCH_STEPS', 'MIN_BATCHES', 'SH
 # %% ../../nbs/data/sampler.ipynb #287fb360
 import numpy as np
 
-# %% ../../nbs/data/sampler.ipynb #49e2aded
-BATCH_STEPS, BATCH_SAMPLES, MAX_BATCH_STEPS = 512, 48, 4096
+# %% ../../nbs/data/sampler.ipynb #85175fdc
+BATCH_STEPS, BATCH_SAMPLES, MAX_BATCH_STEPS = 512, 64, 8192
 MIN_BATCHES = 16
 SHORT_HISTORY = 16
 

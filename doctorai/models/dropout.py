@@ -5,14 +5,19 @@
 # %% auto #0
 __all__ = ['dropout_mask', 'check_probability', 'LockedDropout']
 
-# %% ../../nbs/models/dropout.ipynb #9e12494c
+# %% ../../nbs/models/dropout.ipynb #c988cda6
+import math
+
 import torch
 from torch import Tensor, nn
 
-# %% ../../nbs/models/dropout.ipynb #3744d854
+# %% ../../nbs/models/dropout.ipynb #5a1c2ade
 def dropout_mask(like: Tensor, shape: tuple[int, ...], p: float) -> Tensor:
     "Zeros with probability `p`, and otherwise the factor that keeps the mean."
-    return torch.rand(shape, dtype=like.dtype, device=like.device).ge_(p).div_(1 - p)
+    # Drawing is the slow part, so each 64-bit draw decides four entries.
+    size = math.prod(shape)
+    draws = torch.empty(size // 4 + 1, dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    return draws.view(torch.int16)[:size].float().ge_(p * 2**16 - 2**15).div_(1 - p).to(like.dtype).view(shape)
 
 # %% ../../nbs/models/dropout.ipynb #65f8fba0
 def check_probability(p: float) -> float:

@@ -54,7 +54,7 @@ class HistoryTerm(nn.Module):
         boosts = by_label + by_state
         return boosts * batch["history_weights"] if "history_weights" in batch else boosts
 
-# %% ../../nbs/models/heads.ipynb #fc35e853
+# %% ../../nbs/models/heads.ipynb #83876da7
 class NextCodesHead(nn.Module):
     "Scores for the labels of the next visit."
 
@@ -63,9 +63,14 @@ class NextCodesHead(nn.Module):
         hidden_size: int,
         base_rates: Sequence[float],  # How often each label is true in training
         history: bool = True,  # Add the `HistoryTerm`
+        common: int | None = None,  # How many labels read the whole state; by default all
+        rare_size: int = 31,  # How much of it the others read
     ):
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(len(base_rates), hidden_size) * 0.01)
+        n_common = len(base_rates[:common])
+        self.weight = nn.Parameter(torch.randn(n_common, hidden_size) * 0.01)
+        rare = len(base_rates) - n_common, min(rare_size, hidden_size)
+        self.rare_weight = nn.Parameter(torch.randn(rare) * 0.01) if rare[0] else None
         self.bias = nn.Parameter(torch.tensor(base_rates).logit(eps=1e-5))
         self.history = HistoryTerm(hidden_size, len(base_rates)) if history else None
 
@@ -73,11 +78,13 @@ class NextCodesHead(nn.Module):
         hidden = hidden.to(self.weight.dtype)  # Under mixed precision, the loss is still taken in full
         if self.history is None:
             offsets = torch.zeros(len(hidden) + 1, dtype=torch.long, device=hidden.device)
-            return CodeScores(hidden, self.weight, self.bias, hidden.new_zeros(0), offsets[:0], offsets)
-        row = torch.repeat_interleave(batch["history_offsets"].diff())
-        cells = batch["history_labels"].add(row, alpha=len(self.bias))
-        boosts = self.history(hidden, row, batch).to(hidden.dtype)
-        return CodeScores(hidden, self.weight, self.bias, boosts, cells, batch["history_offsets"])
+            boosts, cells = hidden.new_zeros(0), offsets[:0]
+        else:
+            offsets = batch["history_offsets"]
+            row = torch.repeat_interleave(offsets.diff())
+            cells = batch["history_labels"].add(row, alpha=len(self.bias))
+            boosts = self.history(hidden, row, batch).to(hidden.dtype)
+        return CodeScores(hidden, self.weight, self.bias, boosts, cells, offsets, rare_weight=self.rare_weight)
 
 # %% ../../nbs/models/heads.ipynb #765c2797
 GAP_QUANTILES = (0.1, 0.9)

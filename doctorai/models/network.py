@@ -26,7 +26,7 @@ from .scores import CodeScores
 from .summaries import SummaryTerm
 from .transformer import CausalTransformer
 
-# %% ../../nbs/models/network.ipynb #ad22c57a
+# %% ../../nbs/models/network.ipynb #3ff79143
 ENCODERS = ("gru", "retain", "transformer")
 
 
@@ -44,6 +44,8 @@ class Architecture:
     output_dropout: float = 0.3  # Before the head
     skip: bool = True  # The head also sees the step's own embedding
     history: bool = True  # Next visits: add the history term
+    common_labels: int | None = None  # Next visits: how many labels read the whole state; None for all
+    rare_size: int = 31  # Next visits: how much of it the others read
     pooling: Sequence[str] = ("last", "mean", "max")  # Outcomes: how states are summarised
     summaries: bool = True  # Outcomes: add the summary term
     notes: str = "conv"  # Outcomes: how note entities are read, if there are any
@@ -68,7 +70,7 @@ def _encoder(a: Architecture) -> WeightDropGRU | Retain | CausalTransformer:
         return CausalTransformer(a.embedding_size, tuple(a.hidden_sizes), a.heads, a.reach, a.hidden_dropout)
     return WeightDropGRU(a.embedding_size, a.hidden_sizes, a.weight_dropout, a.hidden_dropout)
 
-# %% ../../nbs/models/network.ipynb #95e6b8c8
+# %% ../../nbs/models/network.ipynb #1f9a1e8a
 class Network(nn.Module):
     "The model of a task. For next visits it returns `CodeScores`; for outcomes, a row of logits for each sample."
 
@@ -90,7 +92,7 @@ class Network(nn.Module):
             if a.summaries and (task.layout.variables or task.layout.static or task.layout.has_ages):
                 self.summaries = SummaryTerm(task.layout, len(task.labels))
         elif isinstance(task, NextVisitTask):
-            self.head = NextCodesHead(size, task.base_rates, a.history)
+            self.head = NextCodesHead(size, task.base_rates, a.history, a.common_labels, a.rare_size)
             self.gap_head = GapHead(size, task.typical_log_gap) if task.layout.has_gaps else None
 
     def states(self, batch: dict[str, Tensor], attention: list | None = None) -> Tensor:

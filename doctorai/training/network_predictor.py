@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['new_network', 'NetworkPredictor']
 
-# %% ../../nbs/training/network_predictor.ipynb #2dd493b6
+# %% ../../nbs/training/network_predictor.ipynb #0c698a39
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import asdict
@@ -24,6 +24,7 @@ from ..models.losses import probabilities_of
 from ..models.network import Architecture, Network
 from ..models.paper import PaperArchitecture, PaperNetwork
 from ..models.scores import CodeScores
+from .memory import keep_freed_memory
 from .predictor import Predictor, State
 
 # %% ../../nbs/training/network_predictor.ipynb #9d12e2f3
@@ -35,7 +36,7 @@ def new_network(task: Task, architecture: dict[str, Any], seed: int = 0) -> Netw
             return PaperNetwork(len(task.layout.codes), len(task.labels), PaperArchitecture(**architecture))
         return Network(task, Architecture(**architecture))
 
-# %% ../../nbs/training/network_predictor.ipynb #a8c1babd
+# %% ../../nbs/training/network_predictor.ipynb #f4993ae8
 class NetworkPredictor(Predictor):
     "Runs a module on batches, without dropout or gradients."
 
@@ -47,6 +48,7 @@ class NetworkPredictor(Predictor):
         module: nn.Module,  # A `Network`, or your own
         padded: bool = False,  # Whether it reads the padded multi-hot form
     ):
+        keep_freed_memory()
         self.task, self.module, self.padded = task, module, padded
         self.predicts_gaps = isinstance(module, Network) and module.gap_head is not None
         self.predicts_gaps |= isinstance(module, PaperNetwork) and module.architecture.predicts_gaps

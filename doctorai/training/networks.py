@@ -6,7 +6,7 @@
 __all__ = ['PAPER_BATCH', 'TUNING_RATE', 'NetworkLearner', 'network_learner', 'build_learner', 'gru_learner', 'retain_learner',
            'transformer_learner', 'paper_learner', 'logistic_learner', 'mlp_learner']
 
-# %% ../../nbs/training/networks.ipynb #b4c0bbde
+# %% ../../nbs/training/networks.ipynb #b3973978
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
@@ -37,6 +37,7 @@ from .callbacks import History, KeepBest, Seeded, StopOnNaN
 from .defaults import default_training
 from .hardware import hardware_callbacks
 from .learner import CohortLearner
+from .memory import keep_freed_memory
 from .metrics import DEFAULT_METRICS, NamedMetric
 from .network_predictor import NetworkPredictor
 from .optimizer import FusedAdam
@@ -53,7 +54,7 @@ class _Densify(Callback):
             self.learn.pred = self.pred.logits() if isinstance(self.pred, CodeScores) else self.pred
             self.learn.yb = tuple(multi_hot(labels, self.pred.shape[1]) for labels in self.yb[:1])
 
-# %% ../../nbs/training/networks.ipynb #248c7606
+# %% ../../nbs/training/networks.ipynb #69e3c64e
 class NetworkLearner(CohortLearner, Learner):
     "A fastai `Learner` that also gives `Predictions`."
 
@@ -75,6 +76,7 @@ class NetworkLearner(CohortLearner, Learner):
         return self._epoch_predictions
 
     def all_batches(self) -> None:
+        keep_freed_memory()
         self._epoch_predictions = None
         if self.training and not hasattr(self, "lr_finder"):
             self.forget_calibration()

@@ -6,7 +6,7 @@
 __all__ = ['SHAPES', 'MIN_COVERAGE', 'Source', 'source_of', 'inherited_architecture', 'guard_splits', 'carry_over', 'Coverage',
            'names_of', 'coverage_by']
 
-# %% ../../nbs/training/transfer.ipynb #c0854c24
+# %% ../../nbs/training/transfer.ipynb #3f455774
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -22,11 +22,12 @@ from ..data.vocabulary import look_up
 from ..errors import InputError, examples
 from ..models.network import Network
 from ..models.paper import PaperNetwork
+from ..models.scores import full_weight
 from ..models.summaries import PER_VARIABLE
 from .learner import CohortLearner
 from .saving import load_model
 
-# %% ../../nbs/training/transfer.ipynb #7a037f6c
+# %% ../../nbs/training/transfer.ipynb #0a9f7929
 class Source(NamedTuple):
     "The model that training starts from."
 
@@ -58,6 +59,8 @@ def inherited_architecture(source: Source, task: Task, chosen: dict[str, Any]) -
         if name in chosen and not np.array_equal(chosen[name], theirs.get(name, ())):
             remedy = f"pass --model {theirs[name]}" if name == "encoder" else "leave it out"
             raise InputError(f"The model to start from has {name} {theirs.get(name)}, not {chosen[name]}; {remedy}.")
+    if "common_labels" in theirs:  # A label that is rare here may have been common there
+        theirs["common_labels"] = None
     is_alike = (source.task.mode == "next-visit") == (task.mode == "next-visit")
     return {name: value for name, value in theirs.items() if is_alike or name in SHAPES}
 
@@ -108,7 +111,7 @@ def guard_splits(source: Source, cohort: Cohort, new_patients: bool = False) -> 
     if not _tests_no_others(cohort.task.split_rule, source.task.split_rule):
         cohort.task.split_rule = replace(cohort.task.split_rule, inherited=True)
 
-# %% ../../nbs/training/transfer.ipynb #689f3838
+# %% ../../nbs/training/transfer.ipynb #151b6eba
 def _named_axes(task: Task, network: nn.Module) -> dict[str, tuple[int, Sequence[str]]]:
     "For each weight that is matched by name: the axis, and the names along it."
     layout, labels = task.layout, [f"{task.mode} {label}" for label in task.labels]
@@ -135,6 +138,8 @@ def carry_over(source: Source, task: Task, network: Network | PaperNetwork) -> N
     "Give `network` every weight of `source` that it has a place for."
     ours, theirs = _named_axes(task, network), _named_axes(source.task, source.network)
     weights = {name: weight.cpu() for name, weight in source.network.state_dict().items()}
+    if "head.rare_weight" in weights:
+        weights["head.weight"] = full_weight(weights["head.weight"], weights.pop("head.rare_weight"))
     for name, weight in network.state_dict().items():
         if name.startswith(("embedding.", "W_emb")):
             weight.zero_()

@@ -72,7 +72,10 @@ def test_features_are_what_pandas_gives_at_any_batch_size():
         values = np.where(batch["value_mask"], batch["values"], np.nan)[6 * i : 6 * i + 6]
         for name, column in zip(layout.variables, values.T, strict=True):
             x = column[~np.isnan(column)]
-            expected = [x[0], x[-1], x.min(), x.max(), x.mean(), x.std(), x[-1] - x[0]] if len(x) else [np.nan] * 7
+            expected = [np.nan] * 9
+            if len(x):
+                late = np.average(x, weights=np.arange(1, 7)[~np.isnan(column)] ** 3)
+                expected = [x[0], x[-1], x.min(), x.max(), x.mean(), x.std(), x[-1] - x[0], late, late - x.mean()]
             found = row.reindex([f"{name} ({summary})" for summary in SUMMARIES])
             np.testing.assert_allclose(found, [*expected, len(x)], atol=1e-5)
 

@@ -11,7 +11,7 @@ from scipy.sparse import csc_array
 
 from .vocabulary import offsets_of, owners, ranges
 
-# %% ../../nbs/data/history.ipynb #62261fe7
+# %% ../../nbs/data/history.ipynb #8844cad9
 def label_history(
     batch: dict[str, np.ndarray],  # Needs `codes`, `offsets`, `lengths` and `rows`
     label_of_code: np.ndarray,  # For each input code, its label or -1
@@ -29,14 +29,14 @@ def label_history(
     until = np.where(np.roll(is_first, -1), sample_end, np.roll(step, -1))
     rows_before = np.searchsorted(rows, np.arange(n_steps + 1))
     spans = rows_before[until] - rows_before[step]
-    row = ranges(rows_before[step], spans)
+    row = ranges(rows_before[step], spans, np.int32)
     # Both numbers ride in one integer through SciPy's counting sort from label order to row order.
-    packed = np.repeat((count << 16) - step, spans) + rows[row]
-    by_label = offsets_of(np.bincount(label, spans, n_labels))
+    packed = np.repeat(((count << 16) - step).astype(np.int32), spans) + rows.astype(np.int32).take(row)
+    by_label = offsets_of(np.bincount(label, spans, n_labels)).astype(np.int32)
     history = csc_array((packed, row, by_label), (len(rows), n_labels)).tocsr()
     return {
         "history_offsets": history.indptr.astype(np.int64),
-        "history_labels": history.indices.astype(np.int64, copy=False),
+        "history_labels": history.indices.astype(np.int64),
         "history_counts": history.data >> 16,
         "history_ago": history.data & 0xFFFF,
     }

@@ -34,11 +34,11 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     "Where each bag starts, and where the last one ends."
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
-# %% ../../nbs/data/vocabulary.ipynb #eee0cf6b
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+# %% ../../nbs/data/vocabulary.ipynb #06ddbc21
+def ranges(starts: np.ndarray, lengths: np.ndarray, dtype: type = np.int64) -> np.ndarray:
     "Runs of consecutive numbers, end to end."
     offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+    return np.arange(offsets[-1], dtype=dtype) + np.repeat((starts - offsets[:-1]).astype(dtype), lengths)
 
 # %% ../../nbs/data/vocabulary.ipynb #f219585b
 MAX_VOCABULARY = 200_000

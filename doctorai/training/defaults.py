@@ -13,7 +13,7 @@ import numpy as np
 from ..data.cohort import Cohort, Task
 from ..data.next_visit import NextVisitTask
 
-# %% ../../nbs/training/defaults.ipynb #2c7a4f63
+# %% ../../nbs/training/defaults.ipynb #22ccd1d4
 COMMON_LABELS, COMMON_CASES = 256, 200  # The most widespread labels, and all with so many cases, read the whole state
 
 
@@ -21,13 +21,14 @@ def default_architecture(task: Task, encoder: str = "gru") -> dict[str, Any]:
     "Where a task's network differs from `Architecture`'s own defaults."
     if isinstance(task, NextVisitTask):
         has_enough = np.flatnonzero(np.array(task.base_rates) * task.training_steps >= COMMON_CASES)
-        return {"common_labels": max(COMMON_LABELS, int(has_enough.max(initial=0)) + 1)}
+        return {"code_dropout": 0.1, "common_labels": max(COMMON_LABELS, int(has_enough.max(initial=0)) + 1)}
     return {"embedding_size": 64, "hidden_sizes": (64,), "output_dropout": 0.5}
 
-
-def default_training(task: Task) -> dict[str, float]:
+# %% ../../nbs/training/defaults.ipynb #eb9c9d44
+def default_training(cohort: Cohort) -> dict[str, float]:
     "The peak learning rate and the weight decay."
-    return {"lr": 5e-3, "wd": 0.3} if task.mode == "next-visit" else {"lr": 2e-3, "wd": 1.0}
+    rate, decay, size = (5e-3, 0.3, 50_000) if cohort.task.mode == "next-visit" else (3e-3, 2.0, 3000)
+    return {"lr": rate, "wd": decay * min(1, size / len(cohort["train"].rows))}
 
 # %% ../../nbs/training/defaults.ipynb #6a31af7a
 def default_epochs(cohort: Cohort, encoder: str = "gru") -> int:

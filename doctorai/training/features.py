@@ -15,8 +15,8 @@ from ..data.layout import Layout
 from ..data.samples import Batch
 from ..data.vocabulary import offsets_of, owners
 
-# %% ../../nbs/training/features.ipynb #418a74db
-SUMMARIES = ("first", "last", "lowest", "highest", "mean", "spread", "change", "measured")
+# %% ../../nbs/training/features.ipynb #13d8c02f
+SUMMARIES = ("first", "last", "lowest", "highest", "mean", "spread", "change", "late mean", "trend", "measured")
 
 
 def _sample_names(layout: Layout) -> list[str]:
@@ -39,7 +39,7 @@ def stored(dense: np.ndarray) -> csr_array:
     known = ~np.isnan(dense)
     return csr_array((dense[known].astype(np.float32), known.nonzero()[1], offsets_of(known.sum(1))), dense.shape)
 
-# %% ../../nbs/training/features.ipynb #8bbbb0db
+# %% ../../nbs/training/features.ipynb #8a700ed2
 def _summaries(values: np.ndarray, measured: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> np.ndarray:
     bounds, n_steps = np.column_stack([starts, rows + 1]).ravel(), len(values)
 
@@ -55,7 +55,9 @@ def _summaries(values: np.ndarray, measured: np.ndarray, starts: np.ndarray, row
     )
     mean, square = (over_steps(np.add, values.astype(float) ** power, 0) / np.maximum(count, 1) for power in (1, 2))
     extremes = over_steps(np.minimum, values, np.inf), over_steps(np.maximum, values, -np.inf)
-    summaries = first, last, *extremes, mean, np.sqrt(np.maximum(square - mean**2, 0)), last - first
+    lateness = (step + 1.0 - starts[np.searchsorted(starts, step, "right") - 1]) ** 3
+    late = over_steps(np.add, values * lateness, 0) / np.maximum(over_steps(np.add, lateness, 0), 1)
+    summaries = first, last, *extremes, mean, np.sqrt(np.maximum(square - mean**2, 0)), last - first, late, late - mean
     return np.hstack([*(np.where(count > 0, each, np.nan) for each in summaries), count])
 
 # %% ../../nbs/training/features.ipynb #4548f275

@@ -92,7 +92,7 @@ class NetworkLearner(CohortLearner, Learner):
         "fastai's `get_preds`: uncalibrated probabilities and truth, in order. For large splits use `predictions`."
         return super().get_preds(*arguments, cbs=[_Densify(), *L(cbs)], **options)
 
-# %% ../../nbs/training/networks.ipynb #27bac70f
+# %% ../../nbs/training/networks.ipynb #9c470912
 def network_learner(
     dls: CohortLoaders,
     model: nn.Module,  # Takes a batch and returns a row of logits for each prediction
@@ -114,11 +114,11 @@ def network_learner(
     callbacks += [KeepBest(monitor, patience)] if monitor else []
     callbacks += [GradientClip(clip)] if clip else []
     loss = OutcomeLoss(task.mode, task.spread) if isinstance(task, OutcomeTask) else NextVisitLoss()
-    defaults = {"loss_func": loss, "opt_func": FusedAdam, **default_training(task)}
+    defaults = {"loss_func": loss, "opt_func": FusedAdam, **default_training(dls.cohort)}
     named = [NamedMetric(each) if isinstance(each, str) else each for each in wanted]
     return NetworkLearner(dls, model.to(dls.device), metrics=named, cbs=callbacks, **defaults | options)
 
-# %% ../../nbs/training/networks.ipynb #b0e98ab3
+# %% ../../nbs/training/networks.ipynb #265951b9
 def _taken(options: dict[str, Any], kind: Any) -> dict[str, Any]:
     return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
 
@@ -158,7 +158,7 @@ def build_learner(dls: CohortLoaders, seed: int = 0, **options: Any) -> NetworkL
     code_weights(network).requires_grad_(start.tune_codes)
     defaults = _paper_training(network, options) if isinstance(network, PaperNetwork) else {}
     if not is_paper and coverage and coverage.known.get("labels", (0,))[0]:
-        defaults["lr"] = TUNING_RATE * default_training(dls.task)["lr"]
+        defaults["lr"] = TUNING_RATE * default_training(dls.cohort)["lr"]
     defaults["splitter"] = partial(parameter_groups, tune_codes=start.tune_codes)
     learn = network_learner(dls, network, seed, **defaults | options)
     learn.coverage = coverage

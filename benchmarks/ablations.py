@@ -25,7 +25,7 @@ from benchmarks.common import SCRATCH, SHARED, Figure, cohort_csv, run_python, t
 from doctorai.data.timeline import MIN_GAP
 from doctorai.models.paper import PaperArchitecture, PaperLoss, PaperNetwork, adadelta
 from doctorai.training.defaults import default_epochs
-from doctorai.training.networks import build_learner, logistic_learner, mlp_learner
+from doctorai.training.networks import build_learner
 from doctorai.workflows.paper_commands import sorted_batches, train_epoch
 from doctorai.workflows.paper_files import read_patients
 
@@ -43,8 +43,6 @@ ROWS: dict[str, dict[str, Any]] = {
     "RETAIN": {"encoder": "retain"},
     "Transformer": {"encoder": "transformer"},
     "ensemble": {},
-    "logistic": {},
-    "MLP": {},
 }
 
 
@@ -78,8 +76,7 @@ def linear_gap_r2(cohort: Any) -> float:
 
 def ablation(name: str, row: str, seed: int, quick: bool) -> dict[str, float]:
     dls, epochs = dai.next_visit_dls(events_of(name, quick), time=row != "no time"), 1 if quick else None
-    make: Any = {"logistic": logistic_learner, "MLP": mlp_learner}.get(row, build_learner)
-    learn = make(dls, seed, metrics=[], **ROWS[row])
+    learn = build_learner(dls, seed, metrics=[], **ROWS[row])
     if row == "own history":
         figures = {each: dai.metric(learn.baselines()[row], each) for each in RECALLS}
         return figures | ({"gap R² of a linear model": linear_gap_r2(dls.cohort)} if dls.task.layout.has_gaps else {})

@@ -1,7 +1,9 @@
 """A loaded model's answers: for one patient, and for many beside the `tuned` yardstick's model."""
 
 import runpy
+import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,11 +14,12 @@ import doctorai as dai
 from benchmarks.common import SCRATCH, SHARED, Figure, cohort_csv, timed
 
 
-def tuned_model_seconds(events, n_codes: int) -> float:
-    """The yardstick's layers giving each patient's top 30, on sorted batches that are built before the clock starts."""
+def tuned_model_seconds(events, n_codes: int) -> tuple[float, float]:
+    """The yardstick giving each patient's top 30: building its sorted batches, and running its layers on them."""
     yardstick = runpy.run_path(str(SHARED / "bench/yardstick.py"))
     width, size = yardstick["WIDTH"], yardstick["BATCH"]
     embed, gru, head = nn.EmbeddingBag(n_codes, width, mode="sum"), nn.GRU(width, width, 2), nn.Linear(width, n_codes)
+    began = time.perf_counter()
     subject, code = (events[name].cat.codes.to_numpy(np.int64) for name in ("subject_id", "code"))
     visit_starts = np.flatnonzero(np.diff(subject, prepend=-1) | np.diff(events["time"].to_numpy(np.int64), prepend=0))
     visits = np.split(code % n_codes, visit_starts[1:])
@@ -30,7 +33,7 @@ def tuned_model_seconds(events, n_codes: int) -> float:
             x = torch.zeros(*mask.shape, width).index_put((mask,), embed(codes, offsets).tanh())
             head(gru(x)[0][mask.sum(0) - 1, torch.arange(mask.shape[1])]).sigmoid().topk(30)
 
-    return timed(score)
+    return time.perf_counter() - began, timed(score)
 
 
 def run(quick: bool = False) -> Iterator[Figure]:
@@ -38,12 +41,13 @@ def run(quick: bool = False) -> Iterator[Figure]:
         patients //= 50 if quick else 1
         dai.train(cohort_csv(shape), SCRATCH / shape, epochs=1, overwrite=True, log=lambda line: None)
         model, events = dai.load_model(SCRATCH / shape), dai.read_events(cohort_csv(shape, patients, seed=1))
-        some = [
-            events[events["subject_id"] == id_].astype({"subject_id": str, "code": str}) for id_ in map(str, range(50))
-        ]
-        model.predict(some[0])
-        seconds = np.median([timed(lambda: model.predict(one), 3) for one in some])  # noqa: B023
-        yield Figure(f"{shape}: one patient, from a plain DataFrame to the table", 1000 * seconds, "ms")
-        ours, theirs = timed(lambda: model.predict(events)), tuned_model_seconds(events, len(model.task.labels))  # noqa: B023
-        beside = f"{theirs / ours:.2f}x faster than the tuned model's {theirs:.3g} s for its layers alone"
+        read = [events[events["subject_id"] == str(number)] for number in range(50)]
+        plain = [one.astype({"subject_id": str, "code": str}) for one in read]
+        model.predict(read[0])
+        for form, some in {"rows that read_events gave": read, "a plain DataFrame": plain}.items():
+            seconds = np.median([timed(partial(model.predict, one), 3) for one in some])
+            yield Figure(f"{shape}: one patient, from {form}", 1000 * seconds, "ms")
+        ours = timed(partial(model.predict, events))
+        batching, layers = tuned_model_seconds(events, len(model.task.labels))
+        beside = f"tuned: {batching + layers:.3g} s, of which its layers {layers:.3g} s"
         yield Figure(f"{shape}: {patients:,} patients, from events to the table", ours, "s", beside)

@@ -63,6 +63,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'doctorai.data.history': { 'doctorai.data.history.label_history': ( 'data/history.html#label_history',
                                                                                 'doctorai/data/history.py')},
             'doctorai.data.layout': { 'doctorai.data.layout.Layout': ('data/layout.html#layout', 'doctorai/data/layout.py'),
+                                      'doctorai.data.layout.Layout._code_index': ( 'data/layout.html#layout._code_index',
+                                                                                   'doctorai/data/layout.py'),
                                       'doctorai.data.layout.Layout._refuse_if_unknown': ( 'data/layout.html#layout._refuse_if_unknown',
                                                                                           'doctorai/data/layout.py'),
                                       'doctorai.data.layout.Layout._static': ('data/layout.html#layout._static', 'doctorai/data/layout.py'),

@@ -48,22 +48,21 @@ class Task:
 # %% ../../nbs/data/cohort.ipynb #dd118f19
 MAX_ATTRIBUTE_VALUES = 30
 
-# %% ../../nbs/data/cohort.ipynb #cc994855
-def attributes_of(timeline: Timeline, subjects: np.ndarray) -> pd.DataFrame:
-    "A column for each kind of fact, and a row for each of `subjects`."
+# %% ../../nbs/data/cohort.ipynb #5fed2252
+def attributes_of(timeline: Timeline, subjects: np.ndarray, **ids: Any) -> pd.DataFrame:
+    "A column for each kind of fact and each of `ids`, and a row for each of `subjects`."
     rows = np.flatnonzero(timeline.is_fact & ~timeline.is_measurement)
-    codes = np.unique(timeline.code[rows])
-    codes = codes[timeline.kinds[codes] != timeline.code_names[codes]]
-    attributes = {}
-    for kind, its_codes in pd.Series(codes).groupby(timeline.kinds[codes]):
-        is_timed = timeline.is_kind(kind) & ~timeline.is_fact
+    codes, kinds = np.unique(timeline.code[rows]), timeline.kinds.to_numpy(object)
+    codes, attributes = codes[kinds[codes] != timeline.code_names[codes]], {}
+    for kind in sorted(set(kinds[codes])):
+        its_codes, is_timed = codes[kinds[codes] == kind], timeline.is_kind(kind) & ~timeline.is_fact
         if len(its_codes) <= MAX_ATTRIBUTE_VALUES and not is_timed.any():
             its_rows = rows[np.isin(timeline.code[rows], its_codes)]
             value = np.full(len(timeline.subject_ids) + 1, -1)
             np.maximum.at(value, timeline.subject[its_rows], np.searchsorted(its_codes, timeline.code[its_rows]))
             names = [name.partition("//")[2] for name in timeline.code_names[its_codes]]
             attributes[kind.lower()] = pd.Categorical.from_codes(value[subjects], names)
-    return pd.DataFrame(attributes, index=range(len(subjects)))
+    return pd.DataFrame(attributes | ids)
 
 # %% ../../nbs/data/cohort.ipynb #007af6c3
 SPLIT_NAMES = ("train", "valid", "test", "calibration")

@@ -6,9 +6,10 @@
 __all__ = ['FAHRENHEIT', 'CELSIUS', 'MIN_PATIENTS', 'MAX_VARIABLES', 'MAX_FACTS', 'MAX_STEPS', 'MAX_UNKNOWN_SHARE', 'Steps',
            'Layout', 'refuse_long_histories', 'with_a_step_each']
 
-# %% ../../nbs/data/layout.ipynb #34ac388b
+# %% ../../nbs/data/layout.ipynb #db7f5b52
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,13 +57,19 @@ def _named_values(timeline: Timeline, rows: np.ndarray) -> tuple[list[str], np.n
     names, name_of_pair = np.unique(np.array(spelled, object), return_inverse=True)
     return list(names), name_of_pair[pair], values
 
-# %% ../../nbs/data/layout.ipynb #17a4546d
+# %% ../../nbs/data/layout.ipynb #2039c6a1
 def _means(row: np.ndarray, column: np.ndarray, time: np.ndarray, value: np.ndarray, shape: tuple) -> csr_array:
     "The mean value in each cell. A repeated record counts once, and a measured zero is stored."
-    records = pd.DataFrame({"cell": row.astype(np.int64) * shape[1] + column, "time": time, "value": value})
-    means = records[column >= 0].drop_duplicates().astype({"value": float}).groupby("cell")["value"].mean()
-    row, column = np.divmod(means.index.to_numpy(), max(shape[1], 1))
-    return csr_array((means.to_numpy(np.float32), column, np.searchsorted(row, np.arange(shape[0] + 1))), shape)
+    known = column >= 0
+    cell, time, value = row[known].astype(np.int64) * shape[1] + column[known], time[known], value[known]
+    order = np.lexsort((value, time, cell))
+    cell, time, value = cell[order], time[order], value[order]
+    is_new = np.diff(cell, prepend=-1) != 0
+    counts = is_new | (np.diff(time, prepend=0) != 0) | (np.diff(value, prepend=0) != 0)
+    group = np.cumsum(is_new)[counts] - 1
+    means = np.bincount(group, value[counts]) / np.bincount(group)
+    row, column = np.divmod(cell[is_new], max(shape[1], 1))
+    return csr_array((means.astype(np.float32), column, np.searchsorted(row, np.arange(shape[0] + 1))), shape)
 
 # %% ../../nbs/data/layout.ipynb #ef3248ec
 def _center_and_spread(column: np.ndarray, value: np.ndarray, width: int) -> tuple[list[float], list[float]]:
@@ -77,7 +84,7 @@ MAX_VARIABLES, MAX_FACTS = 512, 256  # The most widespread are kept, as each is 
 MAX_STEPS = 10_000
 MAX_UNKNOWN_SHARE = 0.9
 
-# %% ../../nbs/data/layout.ipynb #005c4d1a
+# %% ../../nbs/data/layout.ipynb #25cda2d3
 @dataclass
 class Layout:
     "The names and scales of a model's inputs."
@@ -96,6 +103,10 @@ class Layout:
     def static(self) -> list[str]:
         "The names of the columns of a batch's `static`."
         return self.flags + self.numbers + self.features
+
+    @cached_property
+    def _code_index(self) -> pd.Index:  # Kept, as hashing a vocabulary takes longer than predicting for one patient
+        return pd.Index(self.codes, dtype=object)
 
     @classmethod
     def fit(
@@ -157,7 +168,7 @@ class Layout:
         if (self.has_gaps or self.has_ages) and not timeline.dated:
             raise InputError("The model was trained with dates and these events have none; add a 'time' column.")
         coded, measured = steps.rows[~steps.is_value], steps.rows[steps.is_value]
-        code = look_up(self.codes, timeline.code_names.tolist())[timeline.code[coded]]
+        code = look_up(self._code_index, timeline.code_names.tolist())[timeline.code[coded]]
         names, name, value = _named_values(timeline, measured)
         variable = look_up(self.variables, names)[name]
         self._refuse_if_unknown(timeline.code_names, timeline.code[coded], code, names, name, variable)
@@ -184,11 +195,15 @@ class Layout:
             ((flag < 0) & (number < 0)).sum()
         )
         subject, n_subjects = timeline.subject[rows], len(timeline.subject_ids) + 1  # The last is for subject -1
-        flags = bags_of(subject, flag, (n_subjects, len(self.flags))).toarray()
-        known = _means(subject, number, np.zeros(len(rows)), value, (n_subjects, len(self.numbers))).tocoo()
-        numbers = np.full(known.shape, np.nan, np.float32)
-        numbers[known.row, known.col] = known.data
-        features = steps.features[self.features].to_numpy(np.float32)
+        flags = np.zeros((n_subjects, len(self.flags)), bool)
+        flags[subject[flag >= 0], flag[flag >= 0]] = True
+        numbers = np.full((n_subjects, len(self.numbers)), np.nan, np.float32)
+        if self.numbers:
+            known = _means(subject, number, np.zeros(len(rows)), value, numbers.shape).tocoo()
+            numbers[known.row, known.col] = known.data
+        features = (
+            np.array([steps.features[name] for name in self.features], np.float32).reshape(-1, len(steps.subject)).T
+        )
         return np.hstack([flags[steps.subject], numbers[steps.subject], features], dtype=np.float32)
 
     def _refuse_if_unknown(

@@ -25,7 +25,7 @@ from .samples import Samples
 from .splits import SplitRule
 from ..errors import InputError
 
-# %% ../../nbs/data/loaders.ipynb #e1d64701
+# %% ../../nbs/data/loaders.ipynb #522be7cc
 class SampleLoader(DataLoader):
     "A fastai `DataLoader` that builds each batch at once from flat arrays."
 
@@ -45,7 +45,7 @@ class SampleLoader(DataLoader):
         "The positions of the samples in each batch."
         if self.shuffle:
             return training_batches(self.dataset.lengths, np.random.default_rng(seed), self.size)
-        return ordered_batches(self.dataset.lengths, self.size)
+        return ordered_batches(self.dataset.lengths, self.size, self.padded)
 
     def tensors(self, index: np.ndarray) -> tuple:
         "The batch and targets of the samples at these positions."

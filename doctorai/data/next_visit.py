@@ -54,7 +54,7 @@ def _visit_steps(timeline: Timeline, is_target: np.ndarray, usable: np.ndarray, 
     is_value, no_features = (timeline.is_measurement & ~is_target)[rows], pd.DataFrame(index=range(len(lengths)))
     return Steps(np.arange(len(lengths)), offsets_of(lengths), visits.time[is_step], rows, step, is_value, no_features)
 
-# %% ../../nbs/data/next_visit.ipynb #9f9a765a
+# %% ../../nbs/data/next_visit.ipynb #4327242c
 @dataclass
 class NextVisitTask(Task):
     "Predict the codes of each patient's next visit, and the days until it."
@@ -83,7 +83,7 @@ class NextVisitTask(Task):
         return with_a_step_each(_visit_steps(timeline, is_target, usable, left_out))
 
     def _encode(self, timeline: Timeline, steps: Steps, left_out: Counter) -> Samples:
-        about = attributes_of(timeline, steps.subject).assign(subject_id=timeline.subject_ids)
+        about = attributes_of(timeline, steps.subject, subject_id=timeline.subject_ids)
         inputs = self.layout.encode(timeline, steps, left_out)
         return Samples(about, steps.offsets, *inputs, {}, False, self.label_of_code, len(self.labels), steps.time)
 

@@ -41,7 +41,7 @@ from ..sources.schema import DIAGNOSIS
 BILLING_CODES = (f"{DIAGNOSIS}//", "PROCEDURE//ICD//", "DRG//")
 STAY, STAY_DAYS = "stay's visit", "days since admission"  # Columns of a ready task's label table
 
-# %% ../../nbs/data/outcomes.ipynb #4620d862
+# %% ../../nbs/data/outcomes.ipynb #871213ce
 @dataclass
 class OutcomeTask(Task):
     "Predict a label from the events up to its prediction time."
@@ -117,7 +117,7 @@ class OutcomeTask(Task):
     ) -> Samples:
         "The samples' inputs."
         ids = table[[name for name in ("subject_id", "prediction_time", "visit_order") if name in table]]
-        about = attributes_of(timeline, steps.subject).assign(**ids.reset_index(drop=True))
+        about = attributes_of(timeline, steps.subject, **ids.reset_index(drop=True))
         per_step, per_sample = self.layout.encode(timeline, steps, left_out)
         if self.notes:
             if found is None:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['BATCH_STEPS', 'BATCH_SAMPLES', 'MAX_BATCH_STEPS', 'MIN_BATCHES', 'SHORT_HISTORY', 'MAX_PADDED_STEPS',
-           'MAX_ORDERED_SAMPLES', 'training_batches', 'ordered_batches']
+           'MAX_ORDERED_STEPS', 'MAX_ORDERED_SAMPLES', 'training_batches', 'ordered_batches']
 
 # %% ../../nbs/data/sampler.ipynb #287fb360
 import numpy as np
@@ -43,19 +43,21 @@ def training_batches(
     batches = np.split(by_length(rng), list(ends))
     return [batches[i] for i in rng.permutation(len(batches))]
 
-# %% ../../nbs/data/sampler.ipynb #bd8b20fd
-MAX_PADDED_STEPS, MAX_ORDERED_SAMPLES = 32_768, 1024
+# %% ../../nbs/data/sampler.ipynb #55503588
+MAX_PADDED_STEPS, MAX_ORDERED_STEPS, MAX_ORDERED_SAMPLES = 32_768, 12_288, 2048
 
-# %% ../../nbs/data/sampler.ipynb #0be829d3
+# %% ../../nbs/data/sampler.ipynb #14cc7b7c
 def ordered_batches(
     lengths: np.ndarray,  # The steps in each sample
     size: int | None = None,  # The most samples a batch
+    padded: bool = True,  # Whether the batch must stay small even if it is padded
 ) -> list[np.ndarray]:
     "Every sample once, in order."
     batches, start = [], 0
     while start < len(lengths):
-        longest = np.maximum.accumulate(lengths[start : start + (size or MAX_ORDERED_SAMPLES)])
-        fitting = max(1, int((longest * np.arange(1, len(longest) + 1) <= MAX_PADDED_STEPS).sum()))
+        following = lengths[start : start + (size or MAX_ORDERED_SAMPLES)]
+        steps = np.maximum.accumulate(following) * np.arange(1, len(following) + 1) if padded else following.cumsum()
+        fitting = max(1, int((steps <= (MAX_PADDED_STEPS if padded else MAX_ORDERED_STEPS)).sum()))
         batches.append(np.arange(start, start + fitting))
         start += fitting
     return batches

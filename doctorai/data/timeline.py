@@ -27,19 +27,19 @@ def time_column(table: pd.DataFrame, name: str = "time") -> np.ndarray:
     times = table[name].to_numpy("datetime64[us]")
     return np.where(np.isnat(times), np.nan, times.view(np.int64))
 
-# %% ../../nbs/data/timeline.ipynb #70be4d05
+# %% ../../nbs/data/timeline.ipynb #6f08f155
 def _numbered(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     "The sorted values that occur, and the position of each row's among them (-1 if empty)."
-    names, codes = column.cat.categories.to_numpy(object), column.cat.codes.to_numpy()
-    occurs = np.zeros(len(names) + 1, bool)
+    categories, codes = column.array.categories, column.array.codes
+    occurs = np.zeros(len(categories) + 1, bool)
     occurs[codes] = True
     used = np.flatnonzero(occurs[:-1])
-    used = used[np.argsort(names[used])]
-    position = np.full(len(names) + 1, -1, np.int32)
-    position[used] = np.arange(len(used))
-    return names[used], position[codes]
+    names = categories.array.take(used).to_numpy(object)
+    order, position = np.argsort(names), np.full(len(occurs), -1, np.int32)
+    position[used[order]] = np.arange(len(used))
+    return names[order], position[codes]
 
-# %% ../../nbs/data/timeline.ipynb #508a1816
+# %% ../../nbs/data/timeline.ipynb #cc2a1305
 class Timeline:
     "The columns of an event table as arrays of numbers."
 
@@ -50,7 +50,7 @@ class Timeline:
         self.subject_ids, self.subject = _numbered(events["subject_id"])
         self.code_names, self.code = _numbered(events["code"])
         self.kinds = code_kinds(pd.Index(self.code_names, dtype="str"))
-        self.time = time_column(events)
+        self._kinds, self.time = self.kinds.tolist(), time_column(events)
         self.visit = _numbered(events["visit_id"])[1] if "visit_id" in events else None
         self.is_reserved = self.is_kind(*RESERVED)
         self.is_measurement, self.is_note = self._has("numeric_value"), self._has("text_value")
@@ -61,7 +61,7 @@ class Timeline:
 
     def is_kind(self, *kinds: str) -> np.ndarray:
         "Which rows have a code of one of these kinds."
-        return self.kinds.isin(kinds)[self.code]
+        return np.array([kind in kinds for kind in self._kinds], bool)[self.code]
 
     def earliest(self, rows: np.ndarray) -> np.ndarray:
         "Each subject's earliest time among `rows`."

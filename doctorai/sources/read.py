@@ -114,13 +114,13 @@ def stream_events(
         raise InputError(f"{name} is a table of events, which is read whole: leave out --kinds, or filter its rows.")
     return plain_events(origins, name, columns or {}, date_format, encoding)
 
-# %% ../../nbs/sources/read.ipynb #02165c93
+# %% ../../nbs/sources/read.ipynb #5877d3cb
 def _is_read(frame: pd.DataFrame) -> bool:
     types = {"time": "datetime64[us]", "visit_order": "float64", "numeric_value": "float32", "text_value": "str"}
     names = set(frame.columns)
     if not (len(frame) and frame.columns.is_unique and {"subject_id", "code"} <= names <= set(EVENT_TYPES)):
         return False
-    if len(names & {"time", "visit_order"}) != 1 or not frame.index.equals(pd.RangeIndex(len(frame))):
+    if len(names & {"time", "visit_order"}) != 1:
         return False
     for name, column in frame.items():
         if column.dtype != types.get(name, "category") or (name not in types and column.cat.categories.dtype != "str"):
@@ -132,7 +132,7 @@ def _is_read(frame: pd.DataFrame) -> bool:
         and ("time" not in names or has_times_of_day(frame["time"].to_numpy()))
     )
 
-# %% ../../nbs/sources/read.ipynb #973a250d
+# %% ../../nbs/sources/read.ipynb #385c09f2
 def read_events(
     data: Data,  # A table of events (a file, a pattern or a DataFrame), or a source's folder or zip
     *,
@@ -146,7 +146,7 @@ def read_events(
     if isinstance(data, pd.DataFrame) and source in (None, PLAIN) and not (kinds or columns) and _is_read(data):
         if "split" in data:
             split_of_subjects(data["subject_id"].array, data["split"].array, "the DataFrame")
-        events = data.copy(deep=False)
+        events = data.reset_index(drop=True)
         events.attrs = {"left_out": {}, **data.attrs}
         return events
     return stream_events(

@@ -32,7 +32,7 @@ def _rechunked(chunks: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
     if sum(map(len, held)):
         yield np.concatenate(held)
 
-# %% ../../nbs/training/ensemble.ipynb #1ee01c4b
+# %% ../../nbs/training/ensemble.ipynb #17ba3651
 @dataclass
 class EnsemblePredictor(Predictor):
     "A weighted mean of other predictors' scores."
@@ -44,6 +44,7 @@ class EnsemblePredictor(Predictor):
 
     def __post_init__(self) -> None:
         self.is_probability = self.task.mode != "regression"
+        self.padded = any(member.padded for member in self.members)
         self.predicts_gaps = any(member.predicts_gaps for member in self.members)
 
     def member_scores(self, batch: Batch) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DriftWarning', 'Model']
 
-# %% ../../nbs/training/model.ipynb #ad98d65c
+# %% ../../nbs/training/model.ipynb #d84b3a3d
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ import pandas as pd
 
 from ..data.cohort import Cohort, Task
 from ..data.next_visit import NextVisitTask
+from ..data.sampler import ordered_batches
 from ..data.samples import Batch, Samples
 from ..data.timeline import Timeline
 from ..data.vocabulary import owners
@@ -40,7 +41,7 @@ def _finite(scores: np.ndarray) -> np.ndarray:
         raise InputError("The model's scores are NaN, so its training diverged; train it with a lower learning rate.")
     return scores
 
-# %% ../../nbs/training/model.ipynb #4591047d
+# %% ../../nbs/training/model.ipynb #cc2ad5e5
 @dataclass
 class Model:
     "A trained model, apart from its data."
@@ -86,7 +87,9 @@ class Model:
         if self.task.mode == "next-visit":
             table, highest = self._next_visits(samples, min(top, len(self.task.labels))), None
         else:
-            scores = np.concatenate([chunk for batch in batches_of(samples) for chunk in self.scores(batch)])
+            scores = np.concatenate(
+                [chunk for batch in batches_of(samples, self.predictor.padded) for chunk in self.scores(batch)]
+            )
             table, highest = self._outcomes(samples, scores), scores.max(1)
             if labels is None:
                 subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
@@ -103,25 +106,26 @@ class Model:
         return samples.about[[name for name in ID_COLUMNS if name in samples.about]].join(answers)
 
     def _next_visits(self, samples: Samples, top: int) -> pd.DataFrame:
-        labels, risks, is_new, log_gaps, width = [], [], [], list[np.ndarray](), len(self.task.labels)
-        for batch in batches_of(samples):
-            label, risk, gaps = self.predictor.top(batch, top)
-            labels.append(label)
-            risks.append(self.calibrator.apply(_finite(risk)))
-            had = owners(batch["history_offsets"]) * width + batch["history_labels"]
-            is_new.append(~np.isin(np.arange(len(labels[-1]))[:, None] * width + labels[-1], had))
-            log_gaps += [] if gaps is None else [gaps]
-        label = np.concatenate(labels).ravel()
+        n, by_length = len(samples), np.argsort(samples.lengths, kind="stable")  # Like lengths make wide products
+        label, risks, log_gaps = np.empty((n, top), int), np.empty((n, top), np.float32), np.empty((n, 3), np.float32)
+        is_new = np.empty((n, top), bool)
+        for index in ordered_batches(samples.lengths[by_length], padded=self.predictor.padded):
+            batch = samples.batch(own := by_length[index])[0]
+            label[own], risk, log_gaps[own] = self.predictor.top(batch, top)
+            risks[own] = self.calibrator.apply(_finite(risk))
+            had = np.zeros((len(own), len(self.task.labels)), bool)
+            had[owners(batch["history_offsets"]), batch["history_labels"]] = True
+            is_new[own] = ~np.take_along_axis(had, label[own], 1)
         columns = {
             "subject_id": samples.about["subject_id"].array.take(np.arange(len(samples)).repeat(top)),
             "rank": np.tile(np.arange(1, top + 1), len(samples)),
-            "code": self._label_text[0].take(label),
-            "probability": np.concatenate(risks).ravel(),
-            "description": self._label_text[1].take(label),
-            "is_new": np.concatenate(is_new).ravel(),
+            "code": self._label_text[0].take(label.ravel()),
+            "probability": risks.ravel(),
+            "description": self._label_text[1].take(label.ravel()),
+            "is_new": is_new.ravel(),
         }
         if self.predictor.predicts_gaps:
-            days = np.exp(np.concatenate(log_gaps)).repeat(top, 0)
+            days = np.exp(log_gaps).repeat(top, 0)
             columns |= dict(zip(("days_to_visit", "days_low", "days_high"), days.T, strict=True))
         return pd.DataFrame(columns, copy=False)
 

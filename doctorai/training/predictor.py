@@ -26,13 +26,14 @@ from ..evaluation.predictions import Predictions, top_labels
 # %% ../../nbs/training/predictor.ipynb #a4b6ea2a
 State = tuple[dict[str, Any], dict[str, bytes]]  # Settings for JSON, and files by name
 
-# %% ../../nbs/training/predictor.ipynb #792ac880
+# %% ../../nbs/training/predictor.ipynb #b26e157c
 class Predictor:
     "From batches to scores."
 
     kind = ""  # Its name in a saved model
     is_probability = True
     predicts_gaps = False
+    padded = False  # Whether it makes the padded form of a batch
 
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:
         "The scores of a batch's predictions, in chunks of rows."
@@ -76,10 +77,10 @@ def load_predictor(kind: str, task: Task, state: State) -> Predictor:
     module, name = _KINDS[kind]
     return getattr(import_module(f"doctorai.training.{module}"), name).load(task, state)
 
-# %% ../../nbs/training/predictor.ipynb #61880ae3
-def batches_of(samples: Samples) -> Iterator[Batch]:
-    "The inputs of all samples, in order."
-    return (samples.batch(index)[0] for index in ordered_batches(samples.lengths))
+# %% ../../nbs/training/predictor.ipynb #2fd58dac
+def batches_of(samples: Samples, padded: bool = True) -> Iterator[Batch]:
+    "The inputs of all samples, in order. Batches that will not be `padded` can be wider."
+    return (samples.batch(index)[0] for index in ordered_batches(samples.lengths, padded=padded))
 
 # %% ../../nbs/training/predictor.ipynb #4b7365dc
 ID_COLUMNS = ["subject_id", "prediction_time", "visit_order"]
@@ -110,7 +111,7 @@ def _repeats(samples: Samples) -> csr_array:
     is_repeat = latest >= start + samples.offsets[owners(samples.offsets)[step]]
     return csr_array((is_repeat[is_repeat], (step[is_repeat], truth.indices[is_repeat])), truth.shape)
 
-# %% ../../nbs/training/predictor.ipynb #81b9cbba
+# %% ../../nbs/training/predictor.ipynb #74148de1
 def predictions_of(
     predictor: Predictor,
     task: Task,
@@ -126,7 +127,9 @@ def predictions_of(
         labels=task.labels,
         ids=ids,
         truth=samples.targets["labels" if is_next_visit else "outcome"],
-        chunks=lambda: (adjust(chunk) for batch in batches_of(samples) for chunk in predictor.scores(batch)),
+        chunks=lambda: (
+            adjust(chunk) for batch in batches_of(samples, predictor.padded) for chunk in predictor.scores(batch)
+        ),
         unknown=samples.targets.get("unknown"),
         repeats=_repeats(samples) if is_next_visit else None,
         base_rates=np.array(task.base_rates),
@@ -135,7 +138,7 @@ def predictions_of(
         split=split,
     )
 
-# %% ../../nbs/training/predictor.ipynb #84081cc1
+# %% ../../nbs/training/predictor.ipynb #9ed168d4
 def gap_predictions_of(predictor: Predictor, samples: Samples) -> Predictions:
     "The log days to each next visit, as a regression."
     if "gap" not in samples.targets:
@@ -146,7 +149,7 @@ def gap_predictions_of(predictor: Predictor, samples: Samples) -> Predictions:
         labels=["log days"],
         ids=ids,
         truth=np.log(samples.targets["gap"].clip(MIN_GAP)),
-        chunks=lambda: (predictor.log_gaps(batch)[:, :1] for batch in batches_of(samples)),
+        chunks=lambda: (predictor.log_gaps(batch)[:, :1] for batch in batches_of(samples, predictor.padded)),
         attributes=attributes,
         is_probability=False,
     )

@@ -10,7 +10,7 @@ from helpers import SMALL, fitted_trees, ward
 import doctorai as dai
 from doctorai.training.ranks import rank
 
-NO_DROPOUT = dict.fromkeys(["input_dropout", "hidden_dropout", "weight_dropout", "output_dropout"], 0.0)
+NO_DROPOUT = dict.fromkeys(["code_dropout", "input_dropout", "hidden_dropout", "weight_dropout", "output_dropout"], 0.0)
 
 
 class Gradients(Callback):

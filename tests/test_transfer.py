@@ -29,6 +29,7 @@ def changed(before, learn):
 
 
 def reverse_names(layout):
+    vars(layout).pop("_code_index")
     for names in (layout.codes, layout.variables, layout.flags, layout.numbers, layout.entities):
         names.reverse()
     for name, values in layout.scales.items():

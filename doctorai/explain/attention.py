@@ -56,7 +56,7 @@ def retain(
     held.encoder = _HeldAttention(_attend(predictor, samples)[1][0], int(samples.offsets[-1]))
     return integrated_gradients(NetworkPredictor(predictor.task, held), samples, labels, points)
 
-# %% ../../nbs/explain/attention.ipynb #32e4b825
+# %% ../../nbs/explain/attention.ipynb #244a91c2
 def _read_by_head(network: Network, samples: Samples) -> np.ndarray:
     "How much of each step's state the head reads."
     pooling = network.head.pooling if isinstance(network.head, OutcomeHead) else ["last"]
@@ -88,9 +88,10 @@ def attention(predictor: NetworkPredictor, samples: Samples, labels: np.ndarray)
     if isinstance(network.encoder, Retain):
         shares = np.bincount(kept[0].step.cpu(), kept[0].alpha.detach().cpu(), samples.offsets[-1])
     else:
-        shares = _read_by_head(network, samples)
+        shares = start = _read_by_head(network, samples)
         for layer in reversed(kept):
             shares = (shares + _passed_back(shares, layer.mean(0))) / 2
+        shares = shares - start / 2 ** len(kept)
     return _step_shares(predictor, samples, shares, log_odds(output, labels, predictor.task.mode))
 
 

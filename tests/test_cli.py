@@ -51,7 +51,8 @@ def test_train_predict_evaluate(run, events_csv, tmp_path):
     assert metrics_in(tmp_path / "e")["metrics"] == pytest.approx(metrics_in(tmp_path / "m")["metrics"])
     run("train", events_csv, "--out", "m", fails="already holds a model")
     run("evaluate", "m", events_csv, "--out", "m", fails="holds a model")
-    run("predict", "m", events_csv, "--out", events_csv, fails="also the input")
+    run("predict", "m", events_csv, "--out", events_csv, fails="would be lost")
+    run("predict", "m", events_csv, "--out", "p.csv")
     run("predict", "m", events_csv, "--out", "p.doc", fails=".parquet")
     run("predict", "nowhere", events_csv, "--out", "p.csv", fails="model.json")
 
@@ -64,6 +65,8 @@ def test_evaluate_never_scores_training_patients_unasked(run, events_csv):
     run("train", "a.csv", "--out", "m", "--model", "xgboost")
     assert "test patients" in run("evaluate", "m", "a.csv")
     run("evaluate", "m", "b.csv", fails="cannot be told")
+    events.assign(split="test").to_csv("c.csv", index=False)
+    run("evaluate", "m", "c.csv", fails="cannot be told")
     run("evaluate", "m", events_csv, fails="cannot be told")
     assert "all that were given" in run("evaluate", "m", events_csv, "--split", "all")
 
@@ -131,3 +134,22 @@ def test_help_imports_nothing_heavy():
         "import sys, doctorai.cli; doctorai.cli.build_parser(); print({'numpy', 'pandas', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_later_extract_is_not_taken_for_test_patients(run, events_csv):
+    events = pd.read_csv(events_csv, dtype=str)
+    cut = events[events["code"].str.startswith("DIAG")].groupby("subject_id")["time"].min().sort_values().iloc[150][:10]
+    events[events["time"] >= cut].to_csv("later.csv", index=False)
+    run("train", events_csv, "--out", "m", "--model", "xgboost", "--test-from", "2999-01-01", fails="a date between")
+    run("train", events_csv, "--out", "m", "--model", "xgboost", "--test-from", cut)
+    assert "test patients" in run("evaluate", "m", events_csv)
+    run("evaluate", "m", "later.csv", fails="split by date")
+
+
+def test_a_users_own_report_is_kept_and_a_run_that_never_began_binds_nothing(run, events_csv, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    run("train", events_csv, "--out", ".", fails="already holds a report.html")
+    run("train", events_csv, "--out", "m", "--init", "nowhere", fails="model.json")
+    (tmp_path / "m/unfinished").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "m/unfinished/settings.json").write_text('{"model": "paper"}')
+    assert "Saved the model" in run("train", events_csv, "--out", "m", "--model", "xgboost", "--resume")

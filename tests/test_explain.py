@@ -239,6 +239,7 @@ def test_rollout_and_chefer_equal_their_dense_definitions():
     for layer, gradient in zip(kept, torch.autograd.grad(output, kept), strict=True):
         rollout = (np.eye(n) + dense(layer.mean(0))) / 2 @ rollout
         relevance = relevance + dense((layer * gradient).relu().mean(0)) @ relevance
+    rollout = rollout - np.eye(n) / 2 ** len(kept)
     for method, expected in {"attention": rollout[-1], "chefer": (relevance - np.eye(n))[-1]}.items():
         shares = attribute(predictor, sample, np.array([2]), method).table["contribution"]
         assert n > 2 and np.allclose(shares, expected / expected.sum(), atol=1e-5)

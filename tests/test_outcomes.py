@@ -185,4 +185,63 @@ def test_a_ready_task_answers_for_every_subject():
     newcomer = pd.DataFrame({"subject_id": ["no stay"], "code": ["GENDER//F"]})
     answers = fitted_trees(cohort).predict(pd.concat([newcomer, events]))
     assert answers["subject_id"].unique().tolist() == ["no stay", *events["subject_id"].unique()]
-    assert answers.iloc[0, 1:].isna().all() and answers.attrs["left_out"]["subjects with no stay to predict"] >= 1
+    assert answers.iloc[0, 1:].isna().all() and answers.attrs["left_out"]["patients with no stay"] >= 1
+
+
+def stays_table(extra, visit_ids=False):
+    """Forty stays of five days. `extra` gives the further (days since admission, code) of patient `i`."""
+    rows = [
+        (i, START + pd.Timedelta(days=day), code)
+        for i in range(40)
+        for day, code in [(0, "HOSPITAL_ADMISSION"), (5, "HOSPITAL_DISCHARGE"), *extra(i)]
+    ]
+    events = pd.DataFrame(rows, columns=["subject_id", "time", "code"]).assign(split="train")
+    return events.assign(visit_id=events["code"].str.startswith("HOSP").map({True: "stay"})) if visit_ids else events
+
+
+@pytest.mark.parametrize("visit_ids", [False, True])
+def test_own_diagnoses_with_no_visit_id_are_hidden_too(visit_ids):
+    events = stays_table(
+        lambda i: [(-9, "DIAGNOSIS//earlier"), *[(0, "DIAGNOSIS//arrest"), (5, "MEDS_DEATH")] * (i % 2)], visit_ids
+    )
+    assert set(outcome_cohort(events, "mortality").task.layout.codes) == {"DIAGNOSIS//earlier", "HOSPITAL_ADMISSION"}
+
+
+def test_a_death_counts_however_it_is_recorded():
+    events = stays_table(lambda i: [(5, "MEDS_DEATH")] * (i < 12) + [(6, "MEDS_DEATH")] * (i == 30))
+    events["time"] = (
+        events["time"].astype(str).where(events["code"] != "MEDS_DEATH", events["time"].dt.date.astype(str))
+    )
+    events.loc[(events["subject_id"] == 39) & (events["code"] == "HOSPITAL_DISCHARGE"), "code"] += "//DIED"
+    assert outcome_cohort(events, "mortality").table().loc["train", "cases"] == 13
+
+
+def test_stays_and_labels_that_are_not_read_are_counted():
+    events = stays_table(lambda i: [(0, "ICU_ADMISSION"), (2 + i % 3, "ICU_DISCHARGE")] * (i < 15))
+    assert outcome_cohort(events, "los-3").left_out == {"hospital stays with no ICU stay": 25}
+    cohort = outcome_cohort(EVENTS[EVENTS["subject_id"] != "p0"], LABELS["binary"])
+    assert [count for reason, count in cohort.left_out.items() if "not found" in reason] == [1]
+    with pytest.raises(dai.InputError, match="spell them alike"):
+        asked(cohort.task, EVENTS.assign(subject_id="0" + EVENTS["subject_id"]), LABELS["binary"])
+
+
+@pytest.mark.parametrize("task", ["mortality", "readmission"])
+def test_a_stay_that_has_just_begun_is_not_predicted_or_scored(task):
+    begun = pd.DataFrame({"subject_id": "new", "time": START, "code": ["HOSPITAL_ADMISSION", "ICU_ADMISSION"]})
+    task = icu(task)[1].task
+    for make in (task.labelled, task.unlabelled):
+        with pytest.raises(dai.InputError, match="No stay here can be predicted"):
+            make(task.timeline(begun), None, Counter())
+
+
+def test_a_model_reads_the_kinds_that_it_learnt_from(tmp_path):
+    folder = tmp_path / "mimic"
+    dai.write_synthetic_mimic(folder, 80)
+    model = dai.load_model(dai.save_model(fitted_trees(outcome_cohort(folder, "los-3")), tmp_path / "model"))
+    assert model.task.layout.variables
+    assert model.predict(folder).equals(model.predict(dai.read_events(folder, kinds=model.task.kinds)))
+    dai.prepare(folder, tmp_path / "diagnoses.parquet")
+    with pytest.raises(dai.InputError, match="were read without them"):
+        model.predict(tmp_path / "diagnoses.parquet")
+    with pytest.raises(dai.InputError, match="Only diagnoses were read"):
+        outcome_cohort(tmp_path / "diagnoses.parquet", "los-3")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_ATTRIBUTE_VALUES', 'SPLIT_NAMES', 'Encoded', 'Task', 'attributes_of', 'Cohort']
 
-# %% ../../nbs/data/cohort.ipynb #04f03b09
+# %% ../../nbs/data/cohort.ipynb #9aa6da3a
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,8 +18,9 @@ from .samples import Samples
 from .splits import SplitRule
 from .timeline import Timeline
 from ..errors import InputError
+from ..sources.read import kinds_among, read_events
 
-# %% ../../nbs/data/cohort.ipynb #53f617cd
+# %% ../../nbs/data/cohort.ipynb #1b4605a2
 class Encoded(NamedTuple):
     "Samples, and the rows of the event table that they were made from."
 
@@ -36,6 +37,22 @@ class Task:
     labels: list[str]
     base_rates: list[float]  # How often each label is true in training; for regression, the mean
     split_rule: SplitRule
+    kinds: list[str] = field(default_factory=list, kw_only=True)  # What was read, if from a source such as MIMIC
+
+    def read(self, data: Any) -> pd.DataFrame | None:
+        "New events, of the kinds that the model learnt from. Without one of them its answers would be wrong."
+        events = None if data is None else read_events(data, kinds=kinds_among(data, self.kinds))
+        found = self.kinds if events is None else events.attrs.get("kinds", self.kinds)
+        if lacking := [kind for kind in self.kinds if kind not in found]:
+            raise InputError(
+                f"The model learnt from {lacking[0]} too and these events were read without them; read or prepare "
+                f"them with --kinds {','.join(self.kinds)}, or train a model without."
+            )
+        return events
+
+    def timeline(self, data: Any) -> Timeline:
+        "The same, as arrays."
+        return Timeline(self.read(data))
 
     def labelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "Samples with their answers, to score a model on."
@@ -67,7 +84,7 @@ def attributes_of(timeline: Timeline, subjects: np.ndarray, **ids: Any) -> pd.Da
 # %% ../../nbs/data/cohort.ipynb #007af6c3
 SPLIT_NAMES = ("train", "valid", "test", "calibration")
 
-# %% ../../nbs/data/cohort.ipynb #68b0e44a
+# %% ../../nbs/data/cohort.ipynb #1c0de8db
 @dataclass
 class Cohort:
     "The samples of a task, by split."
@@ -92,7 +109,7 @@ class Cohort:
         "Share out `samples` by their `splits`, and fit the task's scales on the training ones."
         names = [name for name in SPLIT_NAMES if name != "calibration" or task.split_rule.calibration]
         by_split = {name: samples.take(np.flatnonzero(splits == name)) for name in names}
-        train = by_split["train"]
+        train, task.kinds = by_split["train"], list(timeline.events.attrs.get("kinds", ()))
         task.layout.fit_scales(train.per_step.get("values"), train.per_sample.get("static"))
         for name in ("ages", "gaps"):  # What explanations compare a patient with
             if name in train.per_step:

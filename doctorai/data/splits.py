@@ -29,7 +29,7 @@ def _digest(subject_ids: np.ndarray, splits: np.ndarray) -> str:
     "One fingerprint for the whole set of patients who shaped a model. No single id can be tested against it."
     return blake2b("\n".join(sorted(subject_ids[splits != "test"])).encode(), digest_size=16).hexdigest()
 
-# %% ../../nbs/data/splits.ipynb #6080f6e8
+# %% ../../nbs/data/splits.ipynb #8165fe58
 @dataclass(frozen=True)
 class SplitRule:
     "How patients are divided. It is saved with the model."
@@ -38,7 +38,7 @@ class SplitRule:
     test: float = 0.15  # Likewise for testing
     calibration: float = 0.0  # The share of training patients to set aside for conformal prediction
     test_from: str | None = None  # Test on patients first seen from this date on; the others' records end there
-    column_digest: str | None = None  # Set by `fit` when a column decided
+    digest: str | None = None  # Set by `fit` when the id alone does not decide
     inherited: bool = False  # The weights began as another model's, whose patients this rule may call test patients
 
     def __post_init__(self) -> None:
@@ -78,18 +78,28 @@ class SplitRule:
             splits[(splits == "train") & set_aside] = "calibration"
         return splits
 
-    def fit(self, subject_ids: np.ndarray, given: np.ndarray | None) -> "SplitRule":
+    def fit(self, patients: "Patients", dated: bool) -> "SplitRule":
         "The rule to save with a model of these patients."
-        return replace(self, column_digest=None if given is None else _digest(subject_ids, given))
+        ids, first_seen, given = patients
+        if self.test_from and given is None:
+            if not dated:
+                raise InputError("test_from needs dates and this data has none; add a 'time' column.")
+            given = self.assign(ids, first_seen)
+            if len(set(given == "test")) < 2:
+                ends = (
+                    np.datetime64(int(each(first_seen)), "us").astype("datetime64[D]")
+                    for each in (np.nanmin, np.nanmax)
+                )
+                raise InputError(f"test_from is {self.test_from}; give a date between {' and '.join(map(str, ends))}.")
+        return replace(self, digest=None if given is None else _digest(ids, given))
 
     def recall(self, subject_ids: np.ndarray, first_seen: np.ndarray, given: np.ndarray | None) -> np.ndarray | None:
         "The splits that these patients had in training, or None if that cannot be known."
-        if self.column_digest is None:
-            return self.assign(subject_ids, first_seen)
-        if given is None or pd.isna(given).any():
+        by_column = self.digest is not None and not self.test_from
+        if by_column and (given is None or pd.isna(given).any()):
             return None
-        same_patients = _digest(subject_ids, given) == self.column_digest
-        return self.assign(subject_ids, first_seen, given) if same_patients or (given == "test").all() else None
+        splits = self.assign(subject_ids, first_seen, given if by_column else None)
+        return splits if self.digest in (None, _digest(subject_ids, splits)) else None
 
 # %% ../../nbs/data/splits.ipynb #ecc9e30f
 class Patients(NamedTuple):

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['READY_TASKS', 'GAP', 'READMISSION_PERIOD', 'SECOND', 'hospital_stays', 'icu_stays', 'starts_in_icu',
-           'stays_to_predict', 'with_outcomes']
+           'stays_to_predict', 'ready_to_predict', 'with_outcomes']
 
 # %% ../../nbs/data/stays.ipynb #3685341f
 from collections import Counter
@@ -53,13 +53,15 @@ def _paired(timeline: Timeline, admission: str, discharge: str) -> pd.DataFrame:
     stays.loc[stays.duplicated(["subject", "end"], keep="last") & (stays["visit"] < 0), "end"] = np.nan
     return stays.assign(died=stays["died"].eq(True) & stays["end"].notna())
 
-# %% ../../nbs/data/stays.ipynb #43fe4bb4
+# %% ../../nbs/data/stays.ipynb #475f7fad
 def hospital_stays(timeline: Timeline) -> pd.DataFrame:
     "Each hospital stay's `subject`, `visit`, `start` and `end`, and whether the patient `died` in it."
     stays = _paired(timeline, HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE)
     death = timeline.earliest(timeline.is_kind(DEATH))[stays["subject"]]
-    if DIED_IN_HOSPITAL not in timeline.code_names:
-        stays["died"] = (death <= stays["end"]) & np.isfinite(stays["end"])
+    earliest = np.where(
+        death % DAY == DAY - 1, death - (DAY - 1), death
+    )  # A date alone is stored as the end of its day
+    stays["died"] |= (earliest <= stays["end"]) & np.isfinite(stays["end"])
     stays["end"] = stays["end"].mask(stays["died"] & (death < stays["end"]), death)
     return stays
 
@@ -88,7 +90,7 @@ def starts_in_icu(timeline: Timeline, task: str) -> bool:
         raise InputError(f"Task {task} needs dated {missing[0]} events and there are none; give a label table instead.")
     return in_icu
 
-# %% ../../nbs/data/stays.ipynb #08c5b0da
+# %% ../../nbs/data/stays.ipynb #056d2243
 def stays_to_predict(
     timeline: Timeline,
     task: str,  # One of `READY_TASKS`
@@ -98,7 +100,12 @@ def stays_to_predict(
 ) -> pd.DataFrame:
     "The stays that `task` is about, each with the time of its prediction, `cut`."
     stays = icu_stays(timeline) if in_icu else hospital_stays(timeline)
+    left_out["patients with no stay"] += len(timeline.subject_ids) - len(
+        np.unique(timeline.subject[timeline.is_kind(HOSPITAL_ADMISSION, ICU_ADMISSION)])
+    )
     if in_icu:
+        with_icu = stays[["subject", "hospital_start"]].dropna().drop_duplicates()
+        left_out["hospital stays with no ICU stay"] += len(hospital_stays(timeline)) - len(with_icu)
         is_later = stays.duplicated(["subject", "hospital_start"]) & stays["hospital_start"].notna()
         stays = _without(stays, is_later, "ICU stays after the first of their hospital stay", left_out)
     if task == "readmission":
@@ -107,16 +114,25 @@ def stays_to_predict(
     return stays.assign(cut=stays["start"] + window)
 
 
+def ready_to_predict(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: Counter) -> pd.DataFrame:
+    "Of `stays_to_predict`, all but the open ones whose window the data has not reached the last quarter of."
+    nearly_over = stays["cut"] - (stays["cut"] - stays["start"]) / 4
+    too_early = stays["end"].isna() & (nearly_over > np.fmax.reduce(timeline.time, initial=-np.inf))
+    return _without(stays, too_early, "stays whose window is not over by the last event", left_out).assign(
+        outcome=False
+    )
+
+
 def _without(stays: pd.DataFrame, unwanted: pd.Series, reason: str, left_out: Counter) -> pd.DataFrame:
     left_out[reason] += int(unwanted.sum())
     return stays[~unwanted]
 
-# %% ../../nbs/data/stays.ipynb #483fd2f6
+# %% ../../nbs/data/stays.ipynb #047a8d49
 def _readmitted(timeline: Timeline, stays: pd.DataFrame, left_out: Counter) -> pd.DataFrame:
     later = _marks(timeline, HOSPITAL_ADMISSION).dropna()[["subject", "time"]]
     last_known = timeline.time[timeline.is_kind(HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE)]
     stays = _without(stays, stays["died"], "stays that ended in death", left_out)
-    too_recent = stays["end"] + READMISSION_PERIOD > np.nanmax(last_known)
+    too_recent = stays["end"] + READMISSION_PERIOD > np.fmax.reduce(last_known, initial=-np.inf)
     stays = _without(stays, too_recent, "stays that ended in the last 30 days of the data", left_out).sort_values("end")
     stays = pd.merge_asof(
         stays, later, left_on="end", right_on="time", by="subject", direction="forward", allow_exact_matches=False

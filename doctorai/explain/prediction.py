@@ -21,10 +21,9 @@ from .inputs import NO_STEP, model_of
 from .methods import METHODS, attribute, choose_method
 from ..sources.codes import describe_codes
 from ..sources.labels import read_labels
-from ..sources.read import read_events
 from ..training.model import Model
 
-# %% ../../nbs/explain/prediction.ipynb #9726a0e2
+# %% ../../nbs/explain/prediction.ipynb #bc7d2d0d
 def sample_of(
     model: Model,
     events: Any,
@@ -34,7 +33,7 @@ def sample_of(
 ) -> tuple[Samples, dict[str, Any]]:
     "The sample that `predict` would use for a subject, and facts about it."
     subject, left_out = str(subject).strip(), Counter[str]()
-    events = None if events is None else read_events(events)
+    events = model.task.read(events)
     labels = None if labels is None else read_labels(labels, needs_value=False)
     where, ids = ("events", events) if labels is None else ("labels", labels)
     if ids is None:

@@ -70,7 +70,7 @@ def _encoder(a: Architecture) -> WeightDropGRU | Retain | CausalTransformer:
         return CausalTransformer(a.embedding_size, tuple(a.hidden_sizes), a.heads, a.reach, a.hidden_dropout)
     return WeightDropGRU(a.embedding_size, a.hidden_sizes, a.weight_dropout, a.hidden_dropout)
 
-# %% ../../nbs/models/network.ipynb #1f9a1e8a
+# %% ../../nbs/models/network.ipynb #04827be8
 class Network(nn.Module):
     "The model of a task. For next visits it returns `CodeScores`; for outcomes, a row of logits for each sample."
 
@@ -90,7 +90,7 @@ class Network(nn.Module):
         if isinstance(task, OutcomeTask):
             self.head = OutcomeHead(task, size, a.pooling, a.output_dropout, a.notes)
             if a.summaries and (task.layout.variables or task.layout.static or task.layout.has_ages):
-                self.summaries = SummaryTerm(task.layout, len(task.labels))
+                self.summaries = SummaryTerm(task.layout, len(task.labels), 0.3 * a.output_dropout)
         elif isinstance(task, NextVisitTask):
             self.head = NextCodesHead(size, task.base_rates, a.history, a.common_labels, a.rare_size)
             self.gap_head = GapHead(size, task.typical_log_gap) if task.layout.has_gaps else None

@@ -41,7 +41,7 @@ def _table_files(stems: Mapping[str, File], table: str, layout: Layout) -> list[
     found = {match[1] if layout.many else stem: file for stem, file in stems.items() if (match := pattern.search(stem))}
     return sorted(found.values(), key=str)
 
-# %% ../../nbs/sources/dataset.ipynb #197194fe
+# %% ../../nbs/sources/dataset.ipynb #2be59508
 class Dataset:
     "The files of one source."
 
@@ -155,7 +155,7 @@ class Dataset:
             self._check(kind)
         rules = [rule for rule in self.source.rules if rule.kind in (None, *self.kinds) and not self._lacks(rule)]
         columns = {"subject_id", "code", "visit_id", self.source.clock}.union(*(rule.values for rule in rules))
-        attrs: dict[str, Any] = {"source": f"{self.source.title} ({', '.join(self.kinds)})"}
+        attrs: dict[str, Any] = {"source": f"{self.source.title} ({', '.join(self.kinds)})", "kinds": list(self.kinds)}
         if self.source.synthetic or self.files.get("synthetic"):
             attrs["synthetic"] = True
         if self.split:

@@ -42,7 +42,7 @@ def _places(table: Table, needs_value: bool) -> dict[str, int]:
 def _is_value(name: str) -> bool:
     return name in _VALUES or name.startswith("boolean_value_")
 
-# %% ../../nbs/sources/labels.ipynb #67587b1e
+# %% ../../nbs/sources/labels.ipynb #cd1e6d01
 _EMPTY = "is empty: fill it in, or remove the row"
 
 
@@ -84,7 +84,7 @@ def _refuse_unseen_times(rows: Rows, names: list[str]) -> None:
         if not (name in _KEYS or _is_value(name)) and (_LIKE_A_TIME.search(name_key(name)) or _holds_dates(rows, name)):
             raise InputError(
                 f"{rows.scan.table.name} has a column {name!r} but no prediction_time: rename it so, "
-                "or remove it to predict from all of each subject's events."
+                "or remove it if there are no events with times."
             )
 
 

@@ -118,7 +118,7 @@ class _PlainReader:
         self.left_out[f"no {self.clock}, though the same code has one on other rows"] += lost.sum()
         return select(events, ~lost)
 
-# %% ../../nbs/sources/plain.ipynb #59a82077
+# %% ../../nbs/sources/plain.ipynb #02034977
 def plain_events(
     origins: Sequence[File | pd.DataFrame],  # Tables with the same columns, read in this order
     name: str,  # What to call them together
@@ -138,6 +138,8 @@ def plain_events(
             )
     earlier = [scan.table.attrs for scan in scans]
     attrs = {"source": earlier[0].get("source", "an event table")}
+    if "kinds" in earlier[0]:
+        attrs["kinds"] = list(dict.fromkeys(kind for each in earlier for kind in each.get("kinds", ())))
     if any(given.get("synthetic") for given in earlier):
         attrs["synthetic"] = True
     left_out = sum((Counter(given.get("left_out", {})) for given in earlier), Counter[str]())

@@ -15,18 +15,16 @@ import torch
 from torch import Tensor
 
 from ..data.samples import Samples
-from ..data.timeline import Timeline
 from ..errors import InputError
 from ..models.network import Network
 from ..models.retain import RetainAttention, steps_before
-from ..sources.read import read_events
 from .network_predictor import NetworkPredictor
 from .predictor import ID_COLUMNS, batches_of
 from .transfer import Source, source_of
 
-# %% ../../nbs/training/internals.ipynb #46d97c2c
+# %% ../../nbs/training/internals.ipynb #2875a39c
 def _inputs(source: Source, events: Any, labels: Any) -> tuple[Samples, Iterator[dict[str, Tensor]]]:
-    samples = source.task.unlabelled(Timeline(None if events is None else read_events(events)), labels, Counter())[0]
+    samples = source.task.unlabelled(source.task.timeline(events), labels, Counter())[0]
     return samples, map(NetworkPredictor(source.task, source.network.eval()).tensors, batches_of(samples))
 
 

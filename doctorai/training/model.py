@@ -28,7 +28,6 @@ from ..evaluation.drift import Drift, Profile, check_drift
 from ..evaluation.predictions import Predictions
 from ..evaluation.wording import SMALL_CELL
 from ..sources.codes import describe_codes
-from ..sources.read import read_events
 from .predictor import ID_COLUMNS, Predictor, batches_of, predictions_of
 
 # %% ../../nbs/training/model.ipynb #80844e81
@@ -41,7 +40,7 @@ def _finite(scores: np.ndarray) -> np.ndarray:
         raise InputError("The model's scores are NaN, so its training diverged; train it with a lower learning rate.")
     return scores
 
-# %% ../../nbs/training/model.ipynb #cc2ad5e5
+# %% ../../nbs/training/model.ipynb #3e12f471
 @dataclass
 class Model:
     "A trained model, apart from its data."
@@ -82,7 +81,7 @@ class Model:
         "Predictions for new patients."
         if top < 1:
             raise InputError(f"top is {top}; give 1 or more.")
-        timeline, left_out = Timeline(None if events is None else read_events(events)), Counter[str]()
+        timeline, left_out = self.task.timeline(events), Counter[str]()
         samples, rows = self.task.unlabelled(timeline, labels, left_out)
         if self.task.mode == "next-visit":
             table, highest = self._next_visits(samples, min(top, len(self.task.labels))), None
@@ -93,7 +92,6 @@ class Model:
             table, highest = self._outcomes(samples, scores), scores.max(1)
             if labels is None:
                 subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
-                left_out["subjects with no stay to predict"] += len(subjects) - table["subject_id"].nunique()
                 table = subjects.merge(table, how="left")
         table.attrs["left_out"] = Cohort.of(self.task, {}, left_out, timeline.events).left_out
         if (drift := self.drift(timeline, rows, highest)) and drift.sentences:

@@ -15,15 +15,13 @@ import numpy as np
 import pandas as pd
 
 from ..data.samples import Batch
-from ..data.timeline import Timeline
 from ..errors import InputError
 from ..evaluation.predictions import top_labels
-from ..sources.read import read_events
 from .ensemble import EnsemblePredictor
 from .model import Model
 from .predictor import ID_COLUMNS, Predictor, batches_of
 
-# %% ../../nbs/training/spread.ipynb #fe27fd03
+# %% ../../nbs/training/spread.ipynb #3e4ba891
 def _dropout_draws(model: Model, batch: Batch, draws: int, seed: int) -> Iterator[np.ndarray]:
     import torch
 
@@ -66,7 +64,7 @@ def prediction_spread(
         raise InputError("This model has no dropout and no members to compare; use ensemble_learner on several seeds.")
     if top < 1 or draws < 2:
         raise InputError(f"top is {top} and draws is {draws}; give at least 1 and 2.")
-    timeline = Timeline(None if events is None else read_events(events))
+    timeline = model.task.timeline(events)
     samples, parts = model.task.unlabelled(timeline, labels, Counter()).samples, []
     for batch in batches_of(samples):
         scores, is_ranked = _whole(model.predictor, batch), model.task.mode == "next-visit"

@@ -64,7 +64,7 @@ def inherited_architecture(source: Source, task: Task, chosen: dict[str, Any]) -
     is_alike = (source.task.mode == "next-visit") == (task.mode == "next-visit")
     return {name: value for name, value in theirs.items() if is_alike or name in SHAPES}
 
-# %% ../../nbs/training/transfer.ipynb #6f923af3
+# %% ../../nbs/training/transfer.ipynb #08efbd73
 def _ids(cohort: Cohort, *splits: str) -> np.ndarray:
     return np.concatenate([cohort[name].about["subject_id"].unique().astype(object) for name in splits])
 
@@ -101,7 +101,7 @@ def _refuse_leak(source: Source, cohort: Cohort, new_patients: bool) -> None:
 
 def _tests_no_others(rule: SplitRule, earlier: SplitRule) -> bool:
     "Whether every test patient of `rule`, in any data, is one of `earlier`."
-    by_hash = not (rule.column_digest or rule.test_from or earlier.column_digest or earlier.test_from)
+    by_hash = not (rule.digest or rule.test_from or earlier.digest or earlier.test_from)
     return not earlier.inherited and (rule == earlier or (by_hash and rule.test <= earlier.test))
 
 

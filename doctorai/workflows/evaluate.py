@@ -25,7 +25,7 @@ from .inputs import read_for
 from .results import assess_split, write_results
 from .settings import Reading
 
-# %% ../../nbs/workflows/evaluate.ipynb #efc56dd7
+# %% ../../nbs/workflows/evaluate.ipynb #5e50cb16
 def _splits(model: Model, timeline: Timeline, labels: Any, split: str | None) -> tuple[np.ndarray, np.ndarray]:
     patients = patients_of(timeline, labels)
     if split == "all":
@@ -35,15 +35,17 @@ def _splits(model: Model, timeline: Timeline, labels: Any, split: str | None) ->
             "The model started from another that was split otherwise, so who shaped it cannot be told; pass "
             "--split test if none of these test patients trained that one, or --split all if every patient is new."
         )
-    splits = model.task.split_rule.recall(*patients)
-    if splits is None and (split is None or patients.given is None):
+    rule = model.task.split_rule
+    if (splits := rule.recall(*patients)) is not None:
+        return patients.ids, splits
+    if split is None or (patients.given is None and not rule.test_from):
         raise InputError(
-            "The model was split by a column and this data is split otherwise, so who trained it cannot be told; "
-            "pass --split all if every patient is new to it, or --split test to go by this data's 'split' column."
+            f"The model was split by {'date' if rule.test_from else 'a column'} and this is other data, so who trained "
+            "it cannot be told; pass --split all if every patient is new, or --split test if its test ones are."
         )
-    return patients.ids, patients.given if splits is None else splits  # type: ignore[return-value]
+    return patients.ids, rule.assign(*patients) if patients.given is None else patients.given
 
-# %% ../../nbs/workflows/evaluate.ipynb #865b59a9
+# %% ../../nbs/workflows/evaluate.ipynb #f01634d4
 def evaluate(
     model: Model | str | Path,  # Or its folder
     data: Any,  # Anything that `read_events` takes
@@ -58,7 +60,7 @@ def evaluate(
         raise InputError(f"{out} holds a model, whose own report would be replaced; choose another folder.")
     model = model if isinstance(model, Model) else load_model(model)
     events, labels = read_for(model, data, labels, Reading(**reading), needs_value=True)
-    timeline, left_out = Timeline(events), Counter[str]()
+    timeline, left_out = model.task.timeline(events), Counter[str]()
     ids, splits = _splits(model, timeline, labels, split)
     samples, rows = model.task.labelled(timeline, labels, left_out)
     split = split or "test"

@@ -126,7 +126,7 @@ def train(options: Namespace) -> None:
     print(f"The best valid cross entropy:{best:f} at epoch:{best_epoch}")
     print(f"The test cross entropy: {test_loss:f}")
 
-# %% ../../nbs/workflows/paper_commands.ipynb #ac9218a5
+# %% ../../nbs/workflows/paper_commands.ipynb #a40c2440
 def _task(network: PaperNetwork, group: Any = None) -> NextVisitTask:
     bias = network.get_parameter("b_output").detach()
     codes, labels = ([str(i) for i in range(n)] for n in (len(network.get_parameter("W_emb")), len(bias)))
@@ -136,7 +136,7 @@ def _task(network: PaperNetwork, group: Any = None) -> NextVisitTask:
             raise InputError(f"--group gives {examples(sorted(strangers))}; map each code to 0 to {len(labels) - 1}.")
     elif len(codes) != len(labels):
         group = CodeGroups.load({code: f"code {code}" for code in codes})
-    layout, rule = Layout(codes, has_gaps=network.architecture.reads_gaps), SplitRule(column_digest="unknown")
+    layout, rule = Layout(codes, has_gaps=network.architecture.reads_gaps), SplitRule(digest="unknown")
     return NextVisitTask("next-visit", layout, labels, bias.softmax(0).tolist(), rule, [], group and group.to_json())
 
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['SEPARATORS', 'as_text', 'write_table', 'predict_to_file']
 
-# %% ../../nbs/workflows/predict.ipynb #b795baae
+# %% ../../nbs/workflows/predict.ipynb #4ab93401
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 
 from ..errors import InputError
 from ..files import written_whole
@@ -52,7 +54,20 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
             options = pyarrow.csv.WriteOptions(delimiter=separator)
             pyarrow.csv.write_csv(pa.Table.from_pandas(safe, preserve_index=False), file, options)
 
-# %% ../../nbs/workflows/predict.ipynb #7fbcc657
+# %% ../../nbs/workflows/predict.ipynb #5378bbfa
+def _refuse_to_lose(out: Path) -> None:
+    "Only earlier predictions are replaced, never the data or anything else."
+    is_parquet = _separator(out) is None
+    if out.is_file() and out.stat().st_size:
+        try:
+            with pa.input_stream(str(out)) as file:
+                header = pyarrow.parquet.read_schema(out).names if is_parquet else file.read(1000).split(b"\n")[0]
+        except (OSError, pa.ArrowException):
+            header = b""
+        if not re.search(r"""subject_id["'].*["'](probability|value["'])""", str(header)):
+            raise InputError(f"{out} exists and does not hold predictions, so it would be lost; choose another --out.")
+
+
 def predict_to_file(
     folder: str | Path,  # Of the model
     data: Any,  # Anything that `read_events` takes
@@ -64,9 +79,7 @@ def predict_to_file(
 ) -> None:
     "What `doctorai predict` does."
     out = Path(out).expanduser()
-    _separator(out)
-    if any(isinstance(given, str | Path) and Path(given).resolve() == out.resolve() for given in (data, labels)):
-        raise InputError(f"{out} is also the input, which would be lost; choose another --out.")
+    _refuse_to_lose(out)
     model = load_model(folder)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DriftWarning)

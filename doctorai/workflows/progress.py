@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..files import write_durably
 from ..training.saving import MANIFEST, read_manifest, refuse_to_replace
 
-# %% ../../nbs/workflows/progress.ipynb #b8c275f0
+# %% ../../nbs/workflows/progress.ipynb #b55cfbe7
 @dataclass
 class Progress:
     "The state of the run in an output folder."
@@ -29,30 +29,40 @@ class Progress:
         "Where checkpoints are kept."
         return self.out / "unfinished"
 
-    def _refuse_other(self, earlier: dict[str, Any]) -> None:
+    def _changed(self, earlier: dict[str, Any]) -> str | None:
         now = json.loads(json.dumps(self.settings))
-        if changed := sorted(name for name in {*earlier, *now} - {"data"} if earlier.get(name) != now.get(name)):
-            raise InputError(f"The run in {self.out} had another --{changed[0]}; give the same, or --overwrite.")
+        return min((name for name in {*earlier, *now} - {"data"} if earlier.get(name) != now.get(name)), default=None)
 
     def is_finished(self, resume: bool, overwrite: bool) -> bool:
         "Whether there is nothing left to do. Refuses to go on where earlier work would be lost unasked."
-        started = self.folder / "settings.json"
+        started, has_checkpoint = self.folder / "settings.json", any(self.folder.glob("*.checkpoint"))
+        has_model, changed = (self.out / MANIFEST).exists(), None
         if resume and started.exists():
-            self._refuse_other(json.loads(started.read_bytes()))
-        elif resume and (self.out / MANIFEST).exists() and not overwrite:
-            self._refuse_other(read_manifest(self.out)["about"].get("settings", {}))
-            return True
-        elif not overwrite:
-            if any(self.folder.glob("*.checkpoint")):
-                raise InputError(f"{self.out} holds an unfinished run; pass --resume, or --overwrite to start afresh.")
-            refuse_to_replace(self.out)
+            changed = self._changed(json.loads(started.read_bytes()))
+            if not changed or not (has_checkpoint or has_model):
+                return False
+        elif resume and has_model and not overwrite:
+            changed = self._changed(read_manifest(self.out)["about"].get("settings", {}))
+            if not changed:
+                return True
+        if overwrite:
+            return False
+        if changed:
+            raise InputError(f"The run in {self.out} had another --{changed}; give the same, or --overwrite.")
+        if has_checkpoint:
+            raise InputError(f"{self.out} holds an unfinished run; pass --resume, or --overwrite to start afresh.")
+        refuse_to_replace(self.out)
+        if others := [name for name in ("report.html", "metrics.json") if (self.out / name).exists()]:
+            raise InputError(f"{self.out} already holds a {others[0]}; choose another folder, or allow --overwrite.")
         return False
 
     def start(self, resume: bool) -> None:
         "Mark the run as begun."
-        for checkpoint in () if resume else self.folder.glob("*.checkpoint"):
+        started = self.folder / "settings.json"
+        goes_on = resume and started.exists() and not self._changed(json.loads(started.read_bytes()))
+        for checkpoint in () if goes_on else self.folder.glob("*.checkpoint"):
             checkpoint.unlink()
-        write_durably(self.folder / "settings.json", json.dumps(self.settings).encode())
+        write_durably(started, json.dumps(self.settings).encode())
 
     def finish(self) -> None:
         "Remove the checkpoints, and whatever a kill left half written."

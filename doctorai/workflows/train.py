@@ -73,7 +73,7 @@ def _saved_cohort(data: Any, settings: Settings, reading: Reading) -> Cohort | N
         raise InputError(f"{data} is a prepared cohort, so --{fixed[0]} is already settled; leave it out.")
     return load_cohort(data)
 
-# %% ../../nbs/workflows/train.ipynb #28fd0c67
+# %% ../../nbs/workflows/train.ipynb #454b6da6
 def train(
     data: Any,  # Anything that `read_events` takes, or a saved cohort; None if `features` are the only input
     out: str | Path,  # The folder for the model, `metrics.json` and `report.html`
@@ -106,8 +106,7 @@ def train(
         return None
 
     model = learners[settings.model].as_model()
-    kinds = reading.kinds.split(",") if isinstance(reading.kinds, str) else reading.kinds
-    model.about |= {"settings": {"data": cohort.source, **progress.settings}, "kinds": kinds, "versions": versions()}
+    model.about |= {"settings": {"data": cohort.source, **progress.settings}, "versions": versions()}
     save_model(model, out, overwrite or resume)
     assessment = _report(out, model, learners, split, pd.DataFrame(runs).T, log)
     progress.finish()

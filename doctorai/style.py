@@ -5,26 +5,29 @@
 # %% auto #0
 __all__ = ['COLORS', 'GREY', 'Plot', 'new_plot', 'plot_text']
 
-# %% ../nbs/style.ipynb #96c2c6a3
+# %% ../nbs/style.ipynb #250d6514
+from base64 import b64encode
 from io import BytesIO
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 # %% ../nbs/style.ipynb #dc82968b
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
 GREY = "#8A8F98"
 
-# %% ../nbs/style.ipynb #29b43f14
+# %% ../nbs/style.ipynb #492fa0e6
 class Plot(Figure):
     "A matplotlib figure that displays in a notebook without `pyplot`."
 
     def _repr_png_(self) -> bytes:
-        drawn, image = BytesIO(), BytesIO()
-        self.savefig(drawn, format="png", dpi=90)
-        Image.open(drawn).convert("RGB").quantize(dither=Image.Dither.NONE).save(image, "png")  # A third of the size
+        image = BytesIO()
+        self.savefig(image, format="png", dpi=90)
         return image.getvalue()
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        # Jupyter prefers this to its own, much larger, rendering of a figure.
+        return {"image/png": b64encode(self._repr_png_()).decode()}
 
 # %% ../nbs/style.ipynb #2c52c063
 def new_plot(

@@ -7,6 +7,10 @@ format:
     theme: default
     css: styles.css
     toc: true
+    code-overflow: wrap
+    html-math-method: mathml
+    grid: {body-width: 950px}
+    filters: [source_links.lua]
 
 website:
   title: doctorai

@@ -61,8 +61,10 @@ def fit_vocabulary(
         )
     return list(patients.sort_index().sort_values(ascending=False, kind="stable").index)
 
-# %% ../../nbs/data/vocabulary.ipynb #94d92642
+# %% ../../nbs/data/vocabulary.ipynb #67a18902
 def look_up(vocabulary: Sequence[str], names: Sequence[str]) -> np.ndarray:
     "The position of each name in `vocabulary`, or -1."
+    if not len(vocabulary) or not len(names):
+        return np.full(len(names), -1, np.int32)
     index = vocabulary if isinstance(vocabulary, pd.Index) else pd.Index(vocabulary, dtype=object)
     return index.get_indexer(pd.Index(names, dtype=object)).astype(np.int32)

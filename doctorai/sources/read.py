@@ -125,7 +125,7 @@ def stream_events(
         raise InputError(f"{name} is a table of events, which is read whole: leave out --kinds, or filter its rows.")
     return plain_events(origins, name, columns or {}, date_format, encoding)
 
-# %% ../../nbs/sources/read.ipynb #5877d3cb
+# %% ../../nbs/sources/read.ipynb #4e68b8d7
 def _is_read(frame: pd.DataFrame) -> bool:
     types = {"time": "datetime64[us]", "visit_order": "float64", "numeric_value": "float32", "text_value": "str"}
     names = set(frame.columns)
@@ -133,14 +133,17 @@ def _is_read(frame: pd.DataFrame) -> bool:
         return False
     if len(names & {"time", "visit_order"}) != 1:
         return False
-    for name, column in frame.items():
-        if column.dtype != types.get(name, "category") or (name not in types and column.cat.categories.dtype != "str"):
+    columns, dtypes = {name: frame[name].array for name in names}, frame.dtypes.to_dict()
+    for name, column in columns.items():
+        if name in types and dtypes[name] != types[name]:
+            return False
+        if name not in types and not (isinstance(column, pd.Categorical) and column.categories.dtype == "str"):
             return False
     return (
         "source" in frame.attrs
-        and all(frame[name].array.codes.min() >= 0 for name in names & {"subject_id", "code", "split"})
-        and ("split" not in names or tuple(frame["split"].cat.categories) == SPLITS)
-        and ("time" not in names or has_times_of_day(frame["time"].to_numpy()))
+        and all(columns[name].codes.min() >= 0 for name in names & {"subject_id", "code", "split"})
+        and ("split" not in names or tuple(columns["split"].categories) == SPLITS)
+        and ("time" not in names or has_times_of_day(columns["time"].to_numpy()))
     )
 
 # %% ../../nbs/sources/read.ipynb #385c09f2

@@ -10,6 +10,8 @@ import doctorai as dai
 from benchmarks.common import SHARED, Figure
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.outcomes import outcome_cohort
+from doctorai.data.timeline import MIN_GAP
+from doctorai.training.predictor import batches_of
 from doctorai.workflows.fit import fit_model
 from doctorai.workflows.settings import Settings
 
@@ -28,12 +30,21 @@ def next_visits(name: str, seeds: int) -> Iterator[Figure]:
     for model, n in {"gru": seeds, "xgboost": 1}.items():
         learners, seconds = zip(*(fitted(cohort, model, seed) for seed in range(n)), strict=True)
         yield Figure(f"{name}, {model}: fit and calibrate", np.median(seconds), "s")
+        if learners[0].predictor().predicts_gaps:
+            yield gap_intervals(learners[0])
         for split in ("valid", "test"):
             own, made = learners[0].baselines(split)["own history"], [each.predictions(split) for each in learners]
             for recall in RECALLS:
                 values, baseline = [dai.metric(each, recall) for each in made], dai.metric(own, recall)
                 beside = f"{np.mean(values) - baseline:+.4f} over own history's {baseline:.4f}"
                 yield Figure(f"{name}, {model}, {split}: {recall}, mean of {n}", np.mean(values), beside=beside)
+
+
+def gap_intervals(learner) -> Figure:
+    samples, predictor = learner.cohort["test"], learner.predictor()
+    _, low, high = np.exp(np.concatenate([predictor.log_gaps(batch) for batch in batches_of(samples)])).T
+    gaps = samples.targets["gap"].clip(MIN_GAP)
+    return Figure("test gaps inside their 80% interval", np.mean((low <= gaps) & (gaps <= high)))
 
 
 def physionet(folds: int) -> Iterator[Figure]:

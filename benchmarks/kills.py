@@ -13,10 +13,10 @@ from benchmarks.common import SCRATCH, Figure
 
 
 def start(events: Path, out: Path) -> subprocess.Popen:
-    """A run that has read its data: a kill before that finds nothing to damage."""
+    """A run that has ended an epoch, or has nothing left to do: a kill before that finds nothing to damage."""
     command = [sys.executable, "-u", "-m", "doctorai.cli", "train", events, "--out", out, "--resume"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE)
-    process.stdout.readline()
+    any(line.startswith(b"epoch") for line in process.stdout)
     return process
 
 
@@ -33,7 +33,7 @@ def run(quick: bool = False) -> Iterator[Figure]:
     events, kills, same, resumed = SCRATCH / "kills.csv", 2 if quick else 20, 0, 0
     dai.synthetic_events(1200).to_csv(events, index=False)
     seconds = finish(events, SCRATCH / "whole")
-    for i, moment in enumerate(np.random.default_rng(0).uniform(0.2, 0.9, kills) * seconds):
+    for i, moment in enumerate(np.random.default_rng(0).uniform(0, 0.8, kills) * seconds):
         out = SCRATCH / f"killed-{i}"
         with start(events, out) as process:
             time.sleep(moment)

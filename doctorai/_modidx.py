@@ -1609,7 +1609,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'doctorai.sources.values.truth_of': ( 'sources/values.html#truth_of',
                                                                                'doctorai/sources/values.py')},
             'doctorai.style': { 'doctorai.style.Plot': ('style.html#plot', 'doctorai/style.py'),
-                                'doctorai.style.Plot._repr_mimebundle_': ('style.html#plot._repr_mimebundle_', 'doctorai/style.py'),
+                                'doctorai.style.Plot._ipython_display_': ('style.html#plot._ipython_display_', 'doctorai/style.py'),
                                 'doctorai.style.Plot._repr_png_': ('style.html#plot._repr_png_', 'doctorai/style.py'),
                                 'doctorai.style.new_plot': ('style.html#new_plot', 'doctorai/style.py'),
                                 'doctorai.style.plot_text': ('style.html#plot_text', 'doctorai/style.py')},

@@ -6,7 +6,6 @@
 __all__ = ['COLORS', 'GREY', 'Plot', 'new_plot', 'plot_text']
 
 # %% ../nbs/style.ipynb #250d6514
-from base64 import b64encode
 from io import BytesIO
 
 import numpy as np
@@ -16,7 +15,7 @@ from matplotlib.figure import Figure
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
 GREY = "#8A8F98"
 
-# %% ../nbs/style.ipynb #492fa0e6
+# %% ../nbs/style.ipynb #43f8ba24
 class Plot(Figure):
     "A matplotlib figure that displays in a notebook without `pyplot`."
 
@@ -25,9 +24,11 @@ class Plot(Figure):
         self.savefig(image, format="png", dpi=90)
         return image.getvalue()
 
-    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        # Jupyter prefers this to its own, much larger, rendering of a figure.
-        return {"image/png": b64encode(self._repr_png_()).decode()}
+    def _ipython_display_(self) -> None:
+        # Otherwise Jupyter draws it itself, at four times the size.
+        from IPython.display import display_png
+
+        display_png(self._repr_png_(), raw=True)
 
 # %% ../nbs/style.ipynb #2c52c063
 def new_plot(

@@ -11,8 +11,7 @@ $(READY): settings.ini setup.cfg
 	touch $@
 
 demo: $(READY)
-	rm -rf demo
-	$(BIN)/doctorai demo --out demo
+	$(BIN)/doctorai demo --out demo --overwrite
 
 # One thread a process: the tests are small, and processes that share cores slow each other down.
 test: $(READY)

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from .account import Account
 from .columns import list_columns
 from .declarations import KINDS, Context, Field, Layout, Rule, Source, ids
 from .rows import Rows, Scan
@@ -160,7 +161,7 @@ class Dataset:
             attrs["synthetic"] = True
         if self.split:
             columns.add("split")
-        return EventStream(_Reader(self, rules), columns, self.name, attrs, self.left_out)
+        return EventStream(_Reader(self, rules), columns, self.name, attrs, Account(left_out=self.left_out))
 
     def _default_kinds(self) -> list[str]:
         if self.source.kinds:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from .account import Account
 from doctorai.sources.columns import (
     SplitLedger,
     checked_ids,
@@ -145,4 +146,4 @@ def plain_events(
     left_out = sum((Counter(given.get("left_out", {})) for given in earlier), Counter[str]())
     reader = _PlainReader(scans, left_out)
     kept = {name for names in found for name in names} - {"time", "visit_order"} | {reader.clock}
-    return EventStream(reader, kept, name, attrs, left_out)
+    return EventStream(reader, kept, name, attrs, Account(left_out=left_out))

@@ -6,7 +6,6 @@
 __all__ = ['EVENT_TYPES', 'MAX_CODES', 'Events', 'select', 'EventStream']
 
 # %% ../../nbs/sources/stream.ipynb #a646fdf6
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError, examples
+from .account import Account
 from .schema import SPLITS
 
 # %% ../../nbs/sources/stream.ipynb #0c655118
@@ -65,16 +65,16 @@ class EventStream:
         columns: Iterable[str],  # Those of the event table that any chunk may have
         origin: str,  # The path, for messages
         attrs: Mapping[str, Any],  # `source`, and `synthetic` if it is
-        left_out: Counter[str],  # Filled by the reader as it goes
+        account: Account,  # Filled by the reader as it goes
     ) -> None:
-        self._chunks, self._attrs, self.origin, self.left_out = chunks, attrs, origin, left_out
+        self._chunks, self._attrs, self.origin, self.account = chunks, attrs, origin, account
         names = set(columns)
         self.schema = pa.schema({name: kind for name, kind in EVENT_TYPES.items() if name in names})
 
     @property
     def attrs(self) -> dict[str, Any]:
         "The event table's `attrs`, complete once the stream has been read."
-        return {**self._attrs, "left_out": {reason: int(rows) for reason, rows in self.left_out.items() if rows}}
+        return {**self._attrs, **self.account.to_json()}
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         codes: set[str] = set()

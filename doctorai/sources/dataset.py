@@ -6,41 +6,34 @@
 __all__ = ['Dataset']
 
 # %% ../../nbs/sources/dataset.ipynb #5807949c
-import os
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ..errors import InputError
 from .account import Account
+from .applying import Reader
 from .columns import list_columns
-from .declarations import KINDS, Context, Field, Layout, Rule, Source, ids
+from .declarations import KINDS, Context, Field, Rule, Source, keys
+from .inventory import Inventory
 from .rows import Rows, Scan
-from .stream import Events, EventStream, select
-from .tables import TABLE_FILE, File, open_table
+from .stream import Events, EventStream
+from .tables import File, Table, open_table
 from .values import categorical, spread
 
 # %% ../../nbs/sources/dataset.ipynb #a6dd3936
-_PARTS = r"(?:/(?:part|{})?[-_]?\d[^/]*)?"
+class _WatchedCells(dict[str, pa.Array]):
+    def __init__(self, cells: Mapping[str, pa.Array], asked: set[str]) -> None:
+        super().__init__(cells)
+        self.asked = asked
 
-
-def _stems(files: Sequence[File]) -> dict[str, File]:
-    "Each file by its path less the suffix, from the folder that holds them all; the folders above mean nothing."
-    paths = [Path(str(file)).absolute() for file in files]
-    above = Path(os.path.commonpath([path.parent for path in paths])).parent
-    stems = (TABLE_FILE.fullmatch(path.relative_to(above).as_posix()) for path in paths)
-    return {stem[1].lower(): file for stem, file in reversed(list(zip(stems, files, strict=True))) if stem}
-
-
-def _table_files(stems: Mapping[str, File], table: str, layout: Layout) -> list[File]:
-    pattern = re.compile(rf"(?:^|/)({layout.files or table + _PARTS.format(table)})$")
-    found = {match[1] if layout.many else stem: file for stem, file in stems.items() if (match := pattern.search(stem))}
-    return sorted(found.values(), key=str)
+    def __getitem__(self, name: str) -> pa.Array:
+        self.asked.add(name)
+        return super().__getitem__(name)
 
 # %% ../../nbs/sources/dataset.ipynb #2be59508
 class Dataset:
@@ -53,14 +46,15 @@ class Dataset:
         name: str,  # The path, for messages
         date_format: str | None = None,  # As for `strptime`
         encoding: str | None = None,  # Of text files
+        unread: Mapping[str, str] | None = None,  # What `find_files` passed over
     ) -> None:
         self.source, self.name, self.date_format, self.encoding = source, name, date_format, encoding
-        stems = _stems(files)
-        self.files = {table: _table_files(stems, table, layout) for table, layout in source.tables.items()}
-        self.split = source.split if self.files.get("splits") else None
+        self.inventory, self.account = Inventory(source, files), Account(unread=dict(unread or {}))
+        self.files: Mapping[str, Sequence[File]] = self.inventory.files
         self.kinds: Collection[str] = ()
-        self.left_out: Counter[str] = Counter()
         self._remembered: dict[object, Any] = {}
+        self._columns: dict[str, dict[str, str | None]] = defaultdict(dict)  # By table, our name for each of its own
+        self._asked: dict[str, set[str]] = defaultdict(set)
 
     def has(self, table: str) -> bool:
         "Whether a table is there."
@@ -78,21 +72,39 @@ class Dataset:
 
     def rows(self, table: str, only: Collection[str] | None = None) -> Iterator[Rows]:
         "The chunks of a table, with all of its declared columns or `only` some."
-        layout, files = self.source.tables[table], self.files[table]
-        if not layout.many and len({str(file.parent) for file in files}) > 1:
-            raise InputError(f"{self.name} has {table} twice, {files[0]} and {files[-1]}: pass one data set's folder.")
+        layout = self.source.tables[table]
         required = layout.required.split()
-        opened = (open_table(file, required, self.encoding) for file in files)
-        if layout.load and table not in self._remembered:
-            self._remembered[table] = layout.load(files)
-        for part in [self._remembered[table]] if layout.load else opened:
-            places = {name: part.find(name) for name in only or [*required, *layout.optional.split()]}
+        for part in self._parts(table):
             if missing := [name for name in required if part.find(name) is None]:
                 raise InputError(
                     f"{part.name} lacks the column {missing[0]!r} of {self.source.title}'s {table}. "
                     f"It has {list_columns(part)}: export it again with that column."
                 )
-            yield from Scan(part, {name: at for name, at in places.items() if at is not None}, self.date_format)
+            found = {name: part.find(name) for name in only or [*required, *layout.optional.split()]}
+            places = {name: place for name, place in found.items() if place is not None}
+            if not only:
+                ours = {place: name for name, place in places.items()}
+                self._columns[table] |= {column: ours.get(place) for place, column in enumerate(part.columns)}
+            for rows in Scan(part, places, self.date_format):
+                rows.cells = _WatchedCells(rows.cells, self._asked[table])
+                yield rows
+
+    def _parts(self, table: str) -> Iterator[Table]:
+        layout, files = self.source.tables[table], self.files[table]
+        self.inventory.refuse_rivals(table, self.name)
+        if not layout.load:
+            yield from (open_table(file, layout.required.split(), self.encoding) for file in files)
+        elif files:
+            if table not in self._remembered:
+                self._remembered[table] = layout.load(files)
+            yield self._remembered[table]
+
+    def narrow(self, rows: Rows, keep: np.ndarray) -> Rows:
+        "Some of `rows`, with their columns still watched."
+        some = rows.where(keep)
+        if isinstance(rows.cells, _WatchedCells):
+            some.cells = _WatchedCells(some.cells, rows.cells.asked)
+        return some
 
     def remember(self, work: Callable[[Context], Any]) -> Any:
         "What `work` finds out about the whole data set; it is called once."
@@ -122,46 +134,79 @@ class Dataset:
         "The kinds of event whose tables are there, with rows in them."
         if self.source.kinds:
             return [kind for kind in KINDS if kind in self.source.kinds(self)]
-        usable = {(rule.kind, rule.table) for rule in self.source.rules if not self._lacks(rule) and rule.kind}
-        filled = {table for table in {table for _, table in usable} if self._has_rows(table)}
-        return [kind for kind in KINDS if any((kind, table) in usable for table in filled)]
+        ruled = {(rule.kind, rule.table) for rule in self.source.rules if rule.kind}
+        filled = {table for table in {table for _, table in ruled} if self._has_rows(table)}
+        return [kind for kind in KINDS if any((kind, table) in ruled for table in filled)]
 
     def _has_rows(self, table: str) -> bool:
         layout = self.source.tables[table]
-        return bool(layout.load) or next(self.rows(table, layout.required.split()[:1]), None) is not None
+        return self.has(table) and (bool(layout.load) or next(self.rows(table, [layout.subject]), None) is not None)
 
-    def _lacks(self, rule: Rule) -> list[str]:
-        return [table for table in (rule.table, *rule.needs) if not self.has(table)]
+    def _choice(self, without: str | None) -> str:
+        others = [kind for kind in self.available_kinds() if kind != without]
+        return f"choose --kinds from {', '.join(others)}" if others else "pass the folder of a whole download"
 
     def _check(self, kind: str) -> None:
-        rules = [rule for rule in self.source.rules if rule.kind == kind]
-        usable = [rule for rule in rules if not self._lacks(rule)]
-        if kind in self.source.kinds(self) if self.source.kinds else any(self._has_rows(r.table) for r in usable):
+        tables = [rule.table for rule in self.source.rules if rule.kind == kind]
+        if kind in self.source.kinds(self) if self.source.kinds else any(map(self._has_rows, dict.fromkeys(tables))):
             return
-        others = self.available_kinds()
-        choice = f"choose --kinds from {', '.join(others)}" if others else "pass the folder of a whole download"
-        if self.source.kinds or not rules:
-            raise InputError(f"{self.name} ({self.source.title}) has no {kind}: {choice}.")
-        if usable:
-            raise InputError(f"{self.files[usable[0].table][0]} has a header but no rows, so no {kind}: {choice}.")
+        if self.source.kinds or not tables:
+            raise InputError(f"{self.name} ({self.source.title}) has no {kind}: {self._choice(kind)}.")
+        if empty := [file for table in tables for file in self.files[table]]:
+            raise InputError(f"{empty[0]} has a header but no rows, so no {kind}: {self._choice(kind)}.")
         raise InputError(
-            f"{self.name} ({self.source.title}) lacks the table {self._lacks(rules[0])[0]}, which {kind} need: "
-            f"add it, or {choice}."
+            f"{self.name} ({self.source.title}) lacks the table {tables[0]}, which {kind} need: "
+            f"add it, or {self._choice(kind)}."
         )
+
+    def _check_joins(self, rule: Rule) -> None:
+        if (lacking := [table for table in rule.needs if not self.has(table)]) and self._has_rows(rule.table):
+            otherwise = f", or {self._choice(rule.kind)}" if rule.kind else ""
+            raise InputError(
+                f"{self.name} ({self.source.title}) lacks the table {lacking[0]}, without which {rule.table} "
+                f"would be read wrongly: add it{otherwise}."
+            )
 
     def events(self, kinds: Sequence[str] | None) -> EventStream:
         "The events of some `kinds`, with the demographics, deaths and stays."
-        self.kinds = kinds or self._default_kinds()
+        source, self.kinds = self.source, kinds or self._default_kinds()
         for kind in self.kinds:
             self._check(kind)
-        rules = [rule for rule in self.source.rules if rule.kind in (None, *self.kinds) and not self._lacks(rule)]
-        columns = {"subject_id", "code", "visit_id", self.source.clock}.union(*(rule.values for rule in rules))
-        attrs: dict[str, Any] = {"source": f"{self.source.title} ({', '.join(self.kinds)})", "kinds": list(self.kinds)}
-        if self.source.synthetic or self.files.get("synthetic"):
+        rules = [rule for rule in source.rules if rule.kind in (None, *self.kinds) and self.has(rule.table)]
+        for rule in rules:
+            self._check_joins(rule)
+        split = source.split(self) if source.split else None
+        columns = {"subject_id", "code", "visit_id", source.clock}.union(*(rule.values for rule in rules))
+        attrs: dict[str, Any] = {"source": f"{source.title} ({', '.join(self.kinds)})", "kinds": list(self.kinds)}
+        if source.synthetic or self.files.get("synthetic"):
             attrs["synthetic"] = True
-        if self.split:
-            columns.add("split")
-        return EventStream(_Reader(self, rules), columns, self.name, attrs, Account(left_out=self.left_out))
+        elif source.shifted(self) if callable(source.shifted) else source.shifted:
+            attrs["shifted"] = True
+        chunks = self._read(Reader(self, rules, split, self.account), attrs)
+        return EventStream(chunks, columns | {"split"} if split else columns, self.name, attrs, self.account)
+
+    def _read(self, reader: Reader, attrs: dict[str, Any]) -> Iterator[Events]:
+        yield from reader
+        if descriptions := reader.descriptions.commonest():
+            attrs["descriptions"] = descriptions
+        self._list_unread({rule.table for rule in reader.rules})
+        self.account.check()
+
+    def _list_unread(self, read: Collection[str]) -> None:
+        reasons = {}
+        for table in self.source.tables.keys() - read:
+            kinds = dict.fromkeys(rule.kind for rule in self.source.rules if rule.table == table and rule.kind)
+            if table in self._columns:
+                reasons[table] = "as events, but used to look things up"
+            elif kinds:
+                reasons[table] = f"holds {' or '.join(kinds)}, which --kinds did not choose"
+            else:
+                reasons[table] = "holds no events"
+        self.account.unread |= self.inventory.unread(reasons)
+        for table in sorted(read):
+            if names := [column for column, ours in self._columns[table].items() if ours not in self._asked[table]]:
+                listed = ", ".join(names[:40]) + f" and {len(names) - 40} more" * (len(names) > 40)
+                self.account.unread[f"{table} [{listed}]"] = "columns that give none of the events chosen"
 
     def _default_kinds(self) -> list[str]:
         if self.source.kinds:
@@ -170,61 +215,7 @@ class Dataset:
 
 
 def _keyed(rows: Rows, key: str, values: Any) -> pd.Series:
-    keys = ids(rows, key)
-    keep = ~keys.isna() & ~pd.isna(values)
+    ids = keys(rows, key)
+    keep = ~ids.isna() & ~pd.isna(values)
     values = values[keep].astype("str") if isinstance(values, pd.Categorical) else values[keep]
-    return pd.Series(pd.Series(values).array, index=pd.Index(np.asarray(keys[keep]), dtype=object))
-
-# %% ../../nbs/sources/dataset.ipynb #74b46830
-class _Reader:
-    def __init__(self, data: Dataset, rules: Sequence[Rule]) -> None:
-        self.data, self.rules, self.clock = data, rules, data.source.clock
-
-    def __iter__(self) -> Iterator[Events]:
-        facts: dict[str, list[pd.DataFrame]] = defaultdict(list)
-        for table in dict.fromkeys(rule.table for rule in self.rules):
-            for rows in self.data.rows(table):
-                for priority, rule in enumerate(self.rules):
-                    if rule.table != table:
-                        continue
-                    chosen = rows.where(rule.where(rows, self.data)) if rule.where else rows
-                    if len(chosen) and rule.once:
-                        facts[rule.once].append(pd.DataFrame(self.apply(rule, chosen)).assign(priority=priority))
-                    elif len(chosen):
-                        yield self.apply(rule, chosen)
-        yield from map(_one_for_each_subject, facts.values())
-
-    def apply(self, rule: Rule, rows: Rows) -> Events:
-        data, layout = self.data, self.data.source.tables[rule.table]
-        for reason, condition in rule.unless.items():
-            wrong = condition(rows, data)
-            data.left_out[f"{rule.table}: {reason}"] += wrong.sum()
-            rows = rows.where(~wrong)
-        fields = {"code": rule.code, self.clock: rule.time, "split": data.split, **rule.values}
-        events = {name: field(rows, data) for name, field in fields.items() if field}
-        events["subject_id"] = ids(rows, layout.required.split()[0])
-        required = {"subject_id": "no subject id", "split": "subject in no split"}
-        if not rule.once:
-            required["code"] = "no code"
-        elif order := rule.first_by or rule.time:
-            events["order"] = order(rows, data)
-        if rule.time and not rule.time_may_be_unknown:
-            required[self.clock] = f"no time, or no such row in {rule.needs[0]}" if rule.needs else "no time"
-        if rule.time and layout.visit and not rule.once:
-            events["visit_id"] = ids(rows, layout.visit)
-        for name, reason in required.items():
-            if name in events:
-                missing = pd.isna(events[name])
-                data.left_out[f"{rule.table}: {reason}"] += missing.sum()
-                events = select(events, ~missing)
-        return events
-
-
-def _one_for_each_subject(candidates: list[pd.DataFrame]) -> Events:
-    facts = pd.concat(candidates, ignore_index=True)
-    order = [name for name in ("priority", "order") if name in facts]
-    facts = facts.sort_values(order, kind="stable").drop_duplicates("subject_id").dropna(subset="code")
-    return {
-        name: column.to_numpy() if column.dtype.kind in "fM" else categorical(column, np.arange(len(column)))
-        for name, column in facts.drop(columns=order).items()
-    }
+    return pd.Series(pd.Series(values).array, index=pd.Index(np.asarray(ids[keep]), dtype=object))

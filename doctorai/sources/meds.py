@@ -172,5 +172,5 @@ MEDS = Source(
         measurement_rule("data", _mimic_measurement, number("numeric_value"), _time),
     ],
     kinds=lambda data: data.remember(_survey).kinds,
-    split=of("splits", "subject_id", _split),
+    split=lambda data: of("splits", "subject_id", _split) if data.has("splits") else None,
 )

@@ -14,6 +14,7 @@ from doctorai.sources.declarations import (
     Layout,
     Rule,
     Source,
+    all_of,
     among,
     as_written,
     at,
@@ -28,6 +29,7 @@ from doctorai.sources.declarations import (
     id_in,
     known,
     latest,
+    negation,
     not_before,
     number,
     of,
@@ -35,9 +37,9 @@ from doctorai.sources.declarations import (
     text,
     upper,
 )
-from .measurements import measurement_rule
+from .measurements import UNCOMMON, measurement_rule
 from .rows import Rows
-from .schema import BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
+from .schema import ANCHOR, BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
 
 # %% ../../nbs/sources/mimic.ipynb #61a6eb31
 _discharged = of("admissions", "hadm_id", at("dischtime"))
@@ -50,18 +52,21 @@ def _coded(kind: str, table: str, code: Field) -> Rule:
     return Rule(kind, table, code, _discharged, needs=["admissions"])
 
 
-def _items(kind: str, table: str, prefix: str) -> Rule:
+def _items(kind: str, table: str, prefix: str, names: str) -> Rule:
     code = spell(prefix + "//{item}//{valueuom:UNK}", item=_item)
     values = {"numeric_value": number("valuenum"), "unit": text("valueuom")}
-    return Rule(kind, table, code, _recorded, values, unless=_marked_wrong)
+    label = of(names, "itemid", text("label"))
+    return Rule(kind, table, code, _recorded, values, unless=_marked_wrong, description=label)
 
 # %% ../../nbs/sources/mimic.ipynb #0284d009
 _STAY = "subject_id hadm_id"
 _TABLES = {
     "admissions": Layout(f"{_STAY} admittime dischtime", "deathtime hospital_expire_flag race ethnicity", "hadm_id"),
     "icustays": Layout(f"{_STAY} intime outtime", visit="hadm_id"),
-    "labevents": Layout("subject_id itemid charttime valuenum", "hadm_id storetime valueuom", "hadm_id"),
-    "chartevents": Layout(f"{_STAY} itemid charttime valuenum", "storetime valueuom error", "hadm_id"),
+    "labevents": Layout("subject_id itemid charttime valuenum", "hadm_id storetime valueuom", "hadm_id", rest=UNCOMMON),
+    "chartevents": Layout(f"{_STAY} itemid charttime valuenum", "storetime valueuom error", "hadm_id", rest=UNCOMMON),
+    "d_labitems": Layout("itemid", "label"),
+    "d_items": Layout("itemid", "label"),
 }
 
 
@@ -80,13 +85,14 @@ _RULES = [
     Rule(None, "patients", spell("GENDER//{gender}", gender=upper("gender")), once="gender"),
     Rule(None, "icustays", spell(ICU_ADMISSION), at("intime")),
     Rule(None, "icustays", spell(ICU_DISCHARGE), at("outtime")),
-    _items("labs", "labevents", "LAB"),
-    _items("chart", "chartevents", "CHART"),
+    _items("labs", "labevents", "LAB", "d_labitems"),
+    _items("chart", "chartevents", "CHART", "d_items"),
     measurement_rule("labevents", _item, number("valuenum"), _recorded),
     measurement_rule("chartevents", _item, number("valuenum"), _recorded, **_marked_wrong),
 ]
 
 # %% ../../nbs/sources/mimic.ipynb #e51660cd
+_is_summary = among("category", "DISCHARGE SUMMARY")
 MIMIC3 = Source(
     name="mimic3",
     title="MIMIC-III",
@@ -113,13 +119,18 @@ MIMIC3 = Source(
             not_before(
                 latest(first_known(at("charttime"), at_or_on("chartdate")), at("storetime")),
                 _discharged,
-                where=among("category", "DISCHARGE SUMMARY"),
+                where=_is_summary,
             ),
             {"text_value": text("text")},
-            unless={"marked as an error": flagged("iserror")},
-            needs=["admissions"],
+            unless={
+                "marked as an error": flagged("iserror"),
+                "a discharge summary of a stay with no discharge in admissions": all_of(
+                    _is_summary, negation(known(_discharged))
+                ),
+            },
         ),
     ],
+    shifted=True,
 )
 
 # %% ../../nbs/sources/mimic.ipynb #b6c16ff6
@@ -135,7 +146,7 @@ MIMIC4 = Source(
     signs=[("diagnoses_icd", "icd_version"), ("patients", "anchor_age"), ("admissions", "admit_provider_id")],
     tables={
         **_TABLES,
-        "patients": Layout("subject_id", "gender anchor_age anchor_year dod"),
+        "patients": Layout("subject_id", "gender anchor_age anchor_year anchor_year_group dod"),
         "diagnoses_icd": Layout(f"{_STAY} icd_code icd_version", visit="hadm_id"),
         "procedures_icd": Layout(f"{_STAY} icd_code icd_version", visit="hadm_id"),
         "prescriptions": Layout(f"{_STAY} starttime drug", visit="hadm_id"),
@@ -145,6 +156,14 @@ MIMIC4 = Source(
     rules=[
         *_RULES,
         Rule(None, "patients", spell(BIRTH), _born, where=known(_born), once="birth"),
+        Rule(
+            None,
+            "patients",
+            spell(ANCHOR + "//{anchor_year_group}"),
+            born_in(number("anchor_year")),
+            where=filled("anchor_year_group"),
+            once="anchor",
+        ),
         _coded("diagnoses", "diagnoses_icd", _icd("DIAGNOSIS")),
         _coded("procedures", "procedures_icd", _icd("PROCEDURE")),
         Rule("medications", "prescriptions", spell("MEDICATION//{drug}"), at("starttime")),
@@ -158,4 +177,5 @@ MIMIC4 = Source(
         ),
         Rule("notes", "radiology", spell("NOTE//Radiology"), _recorded, {"text_value": text("text")}),
     ],
+    shifted=True,
 )

@@ -26,8 +26,10 @@ from doctorai.sources.declarations import (
     all_of,
     among,
     discharge,
+    either,
+    filled,
     flagged,
-    ids,
+    keys,
     named,
     negation,
     number,
@@ -118,18 +120,20 @@ def _discharged(rows: Rows, data: Context) -> np.ndarray:
 
 
 def _record_ids(data: Context) -> pd.Index:
-    return next(data.rows("records", ["RecordID"])).text("RecordID").categories
+    return keys(next(data.rows("records", ["RecordID"])), "RecordID").categories
 
 
 def _has_record(rows: Rows, data: Context) -> np.ndarray:
-    return ids(rows, "RecordID").isin(data.remember(_record_ids))
+    return keys(rows, "RecordID").isin(data.remember(_record_ids))
 
 
 def _given(parameter: str) -> Field:
     return all_of(among("Parameter", parameter), negation(among("Value", "-1")))
 
 
-_UNKNOWN = {"a value of -1, for unknown": among("Value", "-1")}
+_MINUS_ONE = "a value of -1, for unknown"
+_UNKNOWN = {_MINUS_ONE: among("Value", "-1")}
+_unnamed = either(filled("Parameter"), spell("not one of the challenge's parameters"), spell("a blank parameter"))
 _UNITS = {"1": "coronary care", "2": "cardiac surgery recovery", "3": "medical", "4": "surgical"}
 PHYSIONET2012 = Source(
     name="physionet2012",
@@ -142,6 +146,7 @@ PHYSIONET2012 = Source(
             files=r"set-[abc](?:/\d+)?",
             many=True,
             load=_load_records,
+            rest=either(among("Value", "-1"), spell(_MINUS_ONE), _unnamed),
         ),
         "outcomes": Layout(
             "RecordID Length_of_stay In-hospital_death", visit="RecordID", files="outcomes-[abc]", many=True

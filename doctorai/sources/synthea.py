@@ -6,17 +6,25 @@
 __all__ = ['SYNTHEA']
 
 # %% ../../nbs/sources/synthea.ipynb #8ceec1f1
+import re
+
+import pandas as pd
+
 from doctorai.sources.declarations import (
+    Context,
+    Field,
     Layout,
     Rule,
     Source,
     among,
     as_written,
     at,
+    bare_code,
     discharge,
     either,
     filled,
     first_known,
+    matches,
     negation,
     number,
     of,
@@ -25,16 +33,34 @@ from doctorai.sources.declarations import (
     upper,
     within,
 )
-from doctorai.sources.schema import (
-    BIRTH,
-    DEATH,
-    HOSPITAL_ADMISSION,
-)
+from .rows import Rows
+from .schema import BIRTH, DEATH, HOSPITAL_ADMISSION
+from .values import recode
 
 # %% ../../nbs/sources/synthea.ipynb #b7fa534f
+_SYSTEMS = {"ICD//10": r"ICD\W?10", "ICD//9": r"ICD\W?9", "SNOMED": "SNOMED", "RXNORM": "RXNORM", "LOINC": "LOINC"}
+
+
+def _system_of(word: str) -> str:
+    known = (name for name, pattern in _SYSTEMS.items() if re.search(pattern, word, re.IGNORECASE))
+    return next(known, word.rstrip("/").rpartition("/")[2].upper())
+
+
+def _system(rows: Rows, data: Context) -> pd.Categorical:
+    return recode(rows.text("system"), lambda words: [_system_of(word) for word in words])
+
+
+def _coded(kind: str, table: str, prefix: str, usual_system: str, time: Field) -> Rule:
+    system = either(filled("system"), _system, spell(usual_system))
+    code = either(matches("system", r".*ICD\W?(?:9|10)"), bare_code("code"), text("code"))
+    spelled = spell(prefix + "//{system}//{code}", system=system, code=code)
+    return Rule(kind, table, spelled, time, description=text("description"))
+
+# %% ../../nbs/sources/synthea.ipynb #9a06aeca
 _EVENT = "patient encounter code"
 _is_stay = among("encounterclass", "INPATIENT")
 _died = within(of("patients", "id", at("deathdate"), by="patient"), at("start"), at("stop"))
+_is_number = among("type", "NUMERIC")
 _observed = spell(
     "{kind}//LOINC//{code}//{units:UNK}", kind=either(among("category", "VITAL-SIGNS"), spell("VITAL"), spell("LAB"))
 )
@@ -44,11 +70,11 @@ SYNTHEA = Source(
     signs=[("patients", "passport"), ("encounters", "encounterclass"), ("conditions", "encounter")],
     tables={
         "patients": Layout("id", "birthdate deathdate gender race"),
-        "encounters": Layout("patient id start stop encounterclass", visit="id"),
-        "conditions": Layout(f"{_EVENT} start", visit="encounter"),
-        "procedures": Layout(_EVENT, "start date", "encounter"),  # Older versions have `date`
-        "medications": Layout(f"{_EVENT} start", visit="encounter"),
-        "observations": Layout(f"{_EVENT} date value type", "units category", "encounter"),
+        "encounters": Layout("patient id start stop encounterclass", visit="id", rest="not a hospital stay"),
+        "conditions": Layout(f"{_EVENT} start", "system description", "encounter"),
+        "procedures": Layout(_EVENT, "start date system description", "encounter"),  # Older versions have `date`
+        "medications": Layout(f"{_EVENT} start", "system description", "encounter"),
+        "observations": Layout(f"{_EVENT} date value type", "units category description", "encounter"),
     },
     rules=[
         Rule(None, "patients", spell(BIRTH), as_written("birthdate"), where=filled("birthdate"), once="birth"),
@@ -57,19 +83,27 @@ SYNTHEA = Source(
         Rule(None, "patients", spell("RACE//{race}", race=upper("race")), once="race"),
         Rule(None, "encounters", spell(HOSPITAL_ADMISSION), at("start"), where=_is_stay),
         Rule(None, "encounters", discharge(_died), at("stop"), where=_is_stay),
-        Rule("diagnoses", "conditions", spell("DIAGNOSIS//SNOMED//{code}"), at("start")),
-        Rule("procedures", "procedures", spell("PROCEDURE//SNOMED//{code}"), first_known(at("start"), at("date"))),
-        Rule("medications", "medications", spell("MEDICATION//RXNORM//{code}"), at("start")),
+        _coded("diagnoses", "conditions", "DIAGNOSIS", "SNOMED", at("start")),
+        _coded("procedures", "procedures", "PROCEDURE", "SNOMED", first_known(at("start"), at("date"))),
+        _coded("medications", "medications", "MEDICATION", "RXNORM", at("start")),
         Rule(
             "measurements",
             "observations",
             _observed,
             at("date"),
             {"numeric_value": number("value"), "unit": text("units")},
-            unless={
-                "a measurement without a number": negation(among("type", "NUMERIC")),
-                "a yearly score of the simulator's": among("code", "QALY", "DALY", "QOLS"),
-            },
+            where=_is_number,
+            unless={"a yearly score of the simulator's": among("code", "QALY", "DALY", "QOLS")},
+            description=text("description"),
+        ),
+        Rule(
+            "other",
+            "observations",
+            spell("OBSERVATION//LOINC//{code}//{value:UNK}"),
+            at("date"),
+            where=negation(_is_number),
+            unless={"a cause of death": among("code", "69453-9"), "an address": among("code", "56799-0")},
+            description=spell("{description}: {value:UNK}"),
         ),
     ],
     synthetic=True,

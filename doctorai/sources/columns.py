@@ -7,7 +7,6 @@ __all__ = ['list_columns', 'match_columns', 'checked_ids', 'without_repeated_hea
            'SplitLedger']
 
 # %% ../../nbs/sources/columns.ipynb #76dc3c38
-import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
@@ -15,31 +14,20 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from .hints import suggest_columns
 from .rows import Rows
 from .schema import SPLITS
 from .tables import Table, name_key
 from .values import spread
 
 # %% ../../nbs/sources/columns.ipynb #f2d2b0c3
-_LIKELY = {
-    "subject_id": ["subject|patient|person|member|bene|mrn|^pat|^pid$", "id$"],
-    "code": ["code|icd", "diag|dgns|dx|concept|event"],
-    "time": ["disch|thru", "time|date|dt$|day|when|start"],
-    "prediction_time": ["predict|index|cutoff", "time|date|dt$"],
-}
-
-
 def _missing_columns(table: Table, missing: Sequence[str], taken: Collection[int]) -> InputError:
-    free = [column for place, column in enumerate(table.columns) if place not in taken]
-    flags = []
-    for name in missing:
-        likely = [column for pattern in _LIKELY[name] for column in free if re.search(pattern, name_key(column))]
-        flags.append("--column " + shlex.quote(f"{name}={likely[0] if likely else 'NAME'}"))
-        free = [column for column in free if column not in likely[:1]]
+    likely = suggest_columns(table, missing, [place for place in range(len(table.columns)) if place not in taken])
+    flags = " ".join("--column " + shlex.quote(f"{name}={column or 'NAME'}") for name, column in likely.items())
     undated = " (or, without dates, --column visit_order=NAME)" if missing[-1].endswith("time") else ""
     return InputError(
         f"{table.name} has no column {' or '.join(missing)}. It has {list_columns(table)}. "
-        f"Say which is which, perhaps: {' '.join(flags)}{undated}."
+        f"Say which is which{', perhaps' * any(likely.values())}: {flags}{undated}."
     )
 
 

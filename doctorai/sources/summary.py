@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, examples
+from .account import Account
 from .codes import describe_codes
 from .read import read_events
 from doctorai.sources.schema import (
@@ -102,9 +103,7 @@ class EventSummary:
         for kind, (events, codes, common) in table[:15].iterrows():
             lines.append(f"  {kind[:20]:<20} {events:>13,} {codes:>8,}  {_described(common)[:72]}")
         lines += [f"  and {_counted(len(table) - 15, 'rarer kind')}"] * (len(table) > 15)
-        lines += [
-            f"Left out {_counted(rows, 'row')}: {reason}" for reason, rows in self.attrs.get("left_out", {}).items()
-        ]
+        lines += Account.from_json(self.attrs).lines()
         return "\n".join(lines + [f"Saved as {self.saved_as}"] * bool(self.saved_as))
 
 

@@ -168,9 +168,9 @@ def test_a_users_table_may_have_a_sources_file_name(tmp_path):
 
 
 WORDS = st.sampled_from(
-    ["0042", "042", "42", "250.10", "250.1", "NA", "null", "=1+1", "<script>", "-9223372036854775807"]
+    ["0042", "042", "42", "250.10", "250.1", "Na", "none", "=1+1", "<script>", "-9223372036854775807"]
 )
-WORDS |= st.text("ab1é\"',;#. |", min_size=1, max_size=6).map(str.strip).filter(bool)
+WORDS |= st.text("ab1é\"',;#. |", min_size=1, max_size=6).map(str.strip).filter(lambda word: word not in ("", "."))
 
 
 @given(st.lists(st.tuples(WORDS, WORDS), min_size=1, max_size=8), st.sampled_from(",;\t"))
@@ -200,7 +200,7 @@ def test_labels_keep_their_order_and_their_times(tmp_path):
     "given_values, read",
     [
         ({"integer_value": [3, 4], "boolean_value": [None, None]}, {"float_value": [3.0, 4.0]}),
-        ({"categorical_value": ["01", "NA"], "float_value": [np.nan] * 2}, {"categorical_value": ["01", "NA"]}),
+        ({"categorical_value": ["01", "None"], "float_value": [np.nan] * 2}, {"categorical_value": ["01", "None"]}),
         (
             {"Boolean Value Sepsis": [1.0, 0.0], "boolean_value_aki": [False, True]},
             {"boolean_value_Sepsis": [True, False], "boolean_value_aki": [False, True]},

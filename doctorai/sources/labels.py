@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .columns import checked_ids, list_columns, read_splits, split_of_subjects, without_repeated_header
+from .conventions import Conventions
 from .rows import Rows, Scan, parse_numbers
 from .tables import Data, FrameTable, Table, find_files, name_key, open_table
 
@@ -120,6 +121,7 @@ def read_labels(
     date_format: str | None = None,  # As in "%d/%m/%Y"; needed only where dates can be read in two ways
     encoding: str | None = None,  # Of text files; UTF-8 by default
     needs_value: bool = True,  # If not, as for predicting, value columns may be absent and are dropped
+    conventions: Conventions | None = None,  # A model's, for what a few rows leave open
 ) -> pd.DataFrame:
     "The label table of `data`, with its rows in the order given."
     origins: list[Any] = [data] if isinstance(data, pd.DataFrame) else find_files(data)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..errors import InputError
 from .columns import split_of_subjects
+from .conventions import Conventions
 from .dataset import Dataset
 from .declarations import KINDS
 from .desynpuf import DESYNPUF
@@ -103,6 +104,7 @@ def stream_events(
     columns: Mapping[str, str] | None = None,
     date_format: str | None = None,
     encoding: str | None = None,
+    conventions: Conventions | None = None,
 ) -> EventStream:
     "`read_events`, a chunk at a time."
     if columns and source not in (None, PLAIN):
@@ -155,6 +157,7 @@ def read_events(
     columns: Mapping[str, str] | None = None,  # Your name for any of our columns, as in {"subject_id": "MRN"}
     date_format: str | None = None,  # As in "%d/%m/%Y"; needed only where dates can be read in two ways
     encoding: str | None = None,  # Of text files; UTF-8 by default
+    conventions: Conventions | None = None,  # A model's, so that a few patients read as its training file did
 ) -> pd.DataFrame:
     "The event table of `data`."
     if isinstance(data, pd.DataFrame) and source in (None, PLAIN) and not (kinds or columns) and _is_read(data):
@@ -164,5 +167,11 @@ def read_events(
         events.attrs = {"left_out": {}, **data.attrs}
         return events
     return stream_events(
-        data, source=source, kinds=kinds, columns=columns, date_format=date_format, encoding=encoding
+        data,
+        source=source,
+        kinds=kinds,
+        columns=columns,
+        date_format=date_format,
+        encoding=encoding,
+        conventions=conventions,
     ).to_frame()

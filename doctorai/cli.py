@@ -7,8 +7,11 @@ __all__ = ['build_parser', 'main']
 
 # %% ../nbs/cli.ipynb #0c1d5a1f
 import argparse
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -140,17 +143,40 @@ def _run(argv: list[str]) -> None:
     if name in ("download", "prepare"):  # The others report as they go
         print(result)
 
+# %% ../nbs/cli.ipynb #468fcd7d
+class _Stopped(KeyboardInterrupt):
+    "Its argument is the number of the signal."
 
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # A second one must not cut the cleaning short
+        raise _Stopped(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [each for each in signal.Signals if is_main and each.name in ("SIGTERM", "SIGHUP")]
+    numbers = [each for each in numbers if signal.getsignal(each) == signal.SIG_DFL]  # As `nohup` left them
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+# %% ../nbs/cli.ipynb #b1c2853c
 def main(argv: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status. A mistake in the input gets one line."
     try:
-        _run(list(sys.argv[1:] if argv is None else argv))
+        with _stopping_cleanly():
+            _run(list(sys.argv[1:] if argv is None else argv))
     except (InputError, OSError) as error:
         print(f"doctorai: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("doctorai: interrupted; what was saved before is whole.", file=sys.stderr)
-        return 130
+        return 128 + (stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)
     return 0
 
 # %% ../nbs/cli.ipynb #ac10f068

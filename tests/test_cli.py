@@ -148,7 +148,7 @@ def test_a_later_extract_is_not_taken_for_test_patients(run, events_csv):
 
 def test_a_users_own_report_is_kept_and_a_run_that_never_began_binds_nothing(run, events_csv, tmp_path):
     (tmp_path / "report.html").write_text("mine")
-    run("train", events_csv, "--out", ".", fails="already holds a report.html")
+    run("train", events_csv, "--out", ".", fails="report.html is not known as a report")
     run("train", events_csv, "--out", "m", "--init", "nowhere", fails="model.json")
     (tmp_path / "m/unfinished").mkdir(parents=True, exist_ok=True)
     (tmp_path / "m/unfinished/settings.json").write_text('{"model": "paper"}')

@@ -51,9 +51,12 @@ def test_a_resumed_fit_ends_with_the_same_weights(uninterrupted, tmp_path_factor
 
 def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused(tmp_path):
     file = tmp_path / "checkpoint"
-    fit(dai.gru_learner(DLS, **SMALL), 1, cbs=dai.Checkpoint(file))
+    with pytest.raises(KeyboardInterrupt):
+        fit(
+            dai.gru_learner(DLS, **SMALL), 2, cbs=[dai.Checkpoint(file), Interrupt(len(DLS.train) + len(DLS.valid) + 1)]
+        )
     with pytest.raises(dai.InputError, match="other data or settings"):
-        fit(dai.gru_learner(dai.next_visit_dls(EVENTS[:-20]), **SMALL), 1, cbs=dai.Checkpoint(file))
+        fit(dai.gru_learner(dai.next_visit_dls(EVENTS[:-20]), **SMALL), 2, cbs=dai.Checkpoint(file))
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(dai.InputError, match="damaged"):
         fit(dai.gru_learner(DLS, **SMALL), 1, cbs=dai.Checkpoint(file))
@@ -125,7 +128,7 @@ def test_overwriting_replaces_only_the_model(uninterrupted, tmp_path):
         ("weights*", lambda content: content[:-1] + bytes([content[-1] ^ 1]), r"weights-.* is damaged"),
         ("model.json", lambda content: content[:-50], "model.json is damaged"),
         ("model.json", lambda content: content.replace(b"4019", b"4018"), "model.json is damaged"),
-        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "format 99"),
+        ("model.json", lambda content: content.replace(b'"format": 2', b'"format": 99'), "format 99"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused_by_name(uninterrupted, tmp_path, pattern, change, message):

@@ -6,19 +6,26 @@
 __all__ = ['Checkpoint']
 
 # %% ../../nbs/training/checkpoint.ipynb #12e0c995
+import inspect
 import json
+from dataclasses import asdict, is_dataclass
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from fastai.callback.core import CancelEpochException
+from fastai.callback.schedule import ParamScheduler
+from fastai.callback.tracker import TrackerCallback
 from safetensors import SafetensorError
 
 from ..data.storage import fingerprint
 from ..errors import InputError
-from ..files import write_durably
-from .callbacks import AfterTraining
+from ..files import refuse_unwritable, write_durably
+from .callbacks import AfterTraining, KeepBest
 from .ranks import from_first_rank, rank
 
 # %% ../../nbs/training/checkpoint.ipynb #988c94dc
@@ -38,54 +45,136 @@ def _unpack(content: bytes, device: torch.device) -> dict[str, Any]:
     outline = tensors["outline"].numpy().tobytes()
     return json.loads(outline, object_hook=lambda d: tensors[d["tensor"]].to(device) if set(d) == {"tensor"} else d)
 
-# %% ../../nbs/training/checkpoint.ipynb #c73f978a
+# %% ../../nbs/training/checkpoint.ipynb #005e19f6
+def _plain(value: Any) -> Any:
+    "A setting as JSON. What is more than a setting is known by its name."
+    if value is None or isinstance(value, bool | int | float | str):
+        return repr(value)
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, dict):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, partial):
+        return _plain([value.func, value.args, value.keywords])
+    if inspect.isfunction(value):
+        enclosed = inspect.getclosurevars(value).nonlocals.values()
+        return [value.__name__, *(repr(each) for each in enclosed if isinstance(each, int | float))]
+    return _plain(asdict(value)) if is_dataclass(value) and not isinstance(value, type) else type(value).__name__
+
+
+def _settings_of(part: Any) -> Any:
+    "The public attributes of a loss or a layer, and of the layers within it."
+    if inspect.isroutine(part) or isinstance(part, partial):
+        return _plain(part)
+    named = {
+        name: each for name, each in getattr(part, "__dict__", {}).items() if name[0] != "_" and name != "training"
+    }
+    within = [each for each in named.values() if isinstance(each, torch.nn.Module) and each is named.get("func")]
+    within += part.children() if isinstance(part, torch.nn.Module) else []
+    return [type(part).__name__, _plain(named), [_settings_of(each) for each in within]]
+
+# %% ../../nbs/training/checkpoint.ipynb #271e1408
+_STEERING = ("after_pred", "after_loss", "before_backward", "after_backward", "before_step")
+_HARDWARE = ("DataParallel", "MixedPrecision", "LayerStats")  # A run may go on elsewhere, or be watched
+
+
+def _callbacks_of(learn: Any) -> dict[str, Any]:
+    return {
+        type(each).__name__: _plain([vars(each).get(name) for name in inspect.signature(type(each)).parameters])
+        for each in learn.cbs
+        if isinstance(each, KeepBest | TrackerCallback) or any(hasattr(type(each), event) for event in _STEERING)
+        if type(each).__name__ not in _HARDWARE
+    }
+
+
+def _run_of(learn: Any) -> dict[str, str]:
+    "A digest of each thing that decides a fit."
+    schedules = {name: f for each in learn.cbs if isinstance(each, ParamScheduler) for name, f in each.scheds.items()}
+    hypers = [{name: each for name, each in group.items() if name not in schedules} for group in learn.opt.hypers]
+    parts = {
+        "data": fingerprint(learn.dls.cohort),
+        "number of epochs": learn.n_epoch,
+        "batch size": [len(learn.dls.train), learn.dls.train.size],
+        "seed": learn.seeded.random_seed,
+        "architecture or dropout": [_settings_of(learn.model), [list(each.shape) for each in learn.model.parameters()]],
+        "frozen layers": [each.requires_grad for each in learn.model.parameters()],
+        "learning-rate schedule": _plain({name: [f(at / 100) for at in range(100)] for name, f in schedules.items()}),
+        "optimiser, learning rate or wd": _plain([learn.opt, hypers]),
+        "loss": [_settings_of(learn.loss_func), _plain(dict(getattr(learn.loss_func, "_buffers", {})))],
+        "callbacks": _callbacks_of(learn),
+    }
+    digests = {name: sha256(json.dumps(part, sort_keys=True).encode()).hexdigest() for name, part in parts.items()}
+    if not learn.history.records:  # A learner that was interrupted has moved on from them
+        digests["first weights"] = sha256(_pack(learn.model.state_dict())).hexdigest()
+    return digests
+
+# %% ../../nbs/training/checkpoint.ipynb #df0addc6
 class Checkpoint(AfterTraining):
     "Save after every epoch, and skip the epochs that the file already holds."
 
     order = 75  # After `KeepBest`
 
     def __init__(self, file: str | Path):
-        self.file, self.done = Path(file), 0
-
-    def _run(self) -> list[Any]:
-        shapes = {name: list(weights.shape) for name, weights in self.model.state_dict().items()}
-        return [fingerprint(self.dls.cohort), self.n_epoch, len(self.dls.train), self.learn.seeded.random_seed, shapes]
+        self.file, self.done = Path(file).expanduser(), 0
 
     def before_fit(self) -> None:
-        self.identity: list[Any] | None = None
+        self.identity: dict[str, str] | None = None
         self.done = 0
 
     def before_epoch(self) -> None:
         if hasattr(self.learn, "lr_finder") or self.learn.opt is None:
             return
         if self.identity is None:
-            self.identity = self._run()
-            if content := from_first_rank(lambda: self.file.read_bytes() if self.file.exists() else None):
-                self._restore(content)
+            self.identity = _run_of(self.learn)
+            if content := from_first_rank(self._read):
+                self._restore(content, self.identity)
         if self.epoch < self.done:
             raise CancelEpochException
 
-    def _restore(self, content: bytes) -> None:
+    def after_fit(self) -> None:
+        patience = getattr(getattr(self.learn, "keep_best", None), "patience", None)
+        stops_early = patience is not None or hasattr(self.learn, "early_stopping")
+        is_in_longer_run = self.file.parent.name == "unfinished" and self.file.with_name("settings.json").exists()
+        if self.done and (self.done == self.n_epoch or stops_early) and not (rank() or is_in_longer_run):
+            self.file.unlink(missing_ok=True)
+
+    def _read(self) -> bytes:
+        refuse_unwritable(self.file)
+        if self.file.is_dir():
+            raise InputError(f"The checkpoint {self.file} is a folder; name a file.")
+        return self.file.read_bytes() if self.file.exists() else b""
+
+    def _restore(self, content: bytes, identity: dict[str, str]) -> None:
         try:
             state = _unpack(content, self.dls.device)
-        except (SafetensorError, KeyError, ValueError):
-            raise InputError(f"The checkpoint {self.file} is damaged; delete it to start afresh.") from None
-        if state["run"] != self.identity:
-            raise InputError(f"The checkpoint {self.file} is of other data or settings; delete it to start afresh.")
+            changed = [name for name, digest in identity.items() if state["run"].get(name, digest) != digest]
+        except (SafetensorError, KeyError, ValueError, AttributeError):
+            raise InputError(
+                f"{self.file} is damaged, or is no checkpoint of this release; name another file, or delete it."
+            ) from None
+        if changed:
+            raise InputError(
+                f"The checkpoint {self.file} is of other data or settings ({changed[0]}); delete it to start afresh."
+            )
+        self.identity = state["run"]
         self.model.load_state_dict(state["weights"])
         for parameter, its_state in zip(self.model.parameters(), state["optimizer"], strict=True):
             self.opt.state[parameter] = its_state
         self.done, self.learn.history.records = state["done"], state["history"]
-        self.recorder.smooth_loss.count, self.recorder.smooth_loss.val = state["smooth_loss"]
+        count, value = state["smooth_loss"]
+        self.recorder.smooth_loss.count, self.recorder.smooth_loss.val = count, value.cpu()  # As fastai keeps it
         if hasattr(self.learn, "keep_best"):
             self.learn.keep_best.best = state["best"]
 
     def after_trained_epoch(self, record: dict[str, Any]) -> None:
+        self.done = self.epoch + 1
         if rank():
             return
         state = {
             "run": self.identity,
-            "done": self.epoch + 1,
+            "done": self.done,
             "weights": self.model.state_dict(),
             "optimizer": [self.opt.state[parameter] for parameter in self.model.parameters()],
             "history": self.learn.history.records,

@@ -16,13 +16,13 @@ from xgboost.collective import CommunicatorContext
 from xgboost.tracker import RabitTracker
 
 from ..data.samples import Samples
-from .ranks import from_first_rank, rank, share_of, world_size
+from .ranks import from_first_rank, on_one_machine, rank, share_of, world_size
 
 # %% ../../nbs/training/tree_workers.ipynb #23553041
 @contextmanager
 def tree_workers() -> Iterator[None]:
-    "Within this, XGBoost trains together with the other ranks, if there are any."
-    if world_size() == 1:
+    "Within this, XGBoost trains together with the other ranks, if some are on other machines."
+    if on_one_machine():
         yield
         return
     tracker = None
@@ -37,7 +37,7 @@ def tree_workers() -> Iterator[None]:
 
 
 def own_share(samples: Samples) -> Samples:
-    "This rank's part of the samples. With fewer samples than ranks, each takes them all."
-    if world_size() == 1 or len(samples) < world_size():
+    "This rank's part of the samples. On one machine, or with fewer samples than ranks, each takes them all."
+    if on_one_machine() or len(samples) < world_size():
         return samples
     return samples.take(np.sort(share_of(np.arange(len(samples)), samples.lengths, rank(), world_size())))

@@ -8,18 +8,26 @@ __all__ = ['demo']
 # %% ../../nbs/workflows/demo.ipynb #689c12c3
 from pathlib import Path
 
+from ..files import in_use, refuse_to_lose
 from ..sources.synthetic import synthetic_events
-from ..training.saving import load_model, refuse_to_replace
+from ..training.saving import load_model
 from .fit import Log
-from .predict import write_table
+from .predict import PREDICTIONS, write_table
+from .progress import Progress
 from .train import train
 
 # %% ../../nbs/workflows/demo.ipynb #9b601a57
 def demo(out: str | Path = "demo", overwrite: bool = False, log: Log = print) -> None:
     "Train and report on made-up patients: a GRU for next visits, and one for death in hospital."
     out = Path(out).expanduser()
-    if not overwrite:
-        refuse_to_replace(out / "mortality")
+    with in_use(out, "demo"):
+        for folder in (out, out / "mortality"):
+            Progress(folder, {}).is_finished(False, overwrite)  # Both are checked before either is trained
+        refuse_to_lose(out / "predictions.csv", PREDICTIONS)
+        _both_models(out, overwrite, log)
+
+
+def _both_models(out: Path, overwrite: bool, log: Log) -> None:
     log("== The next visit, on synthetic patients ==\n")
     events = synthetic_events()
     train(events, out, overwrite=overwrite, log=log)

@@ -23,13 +23,20 @@ from ..data.splits import SplitRule
 from ..errors import InputError, examples
 from ..evaluation.metrics import metric
 from ..evaluation.predictions import Predictions
+from ..files import in_use
 from ..models.paper import PaperArchitecture, PaperLoss, PaperNetwork, adadelta
 from ..sources.groups import CodeGroups
 from ..training.model import Model
 from ..training.network_predictor import NetworkPredictor
 from ..training.predictor import batches_of, predictions_of
-from ..training.saving import save_model
-from .paper_files import read_npz, read_patients, read_vectors, write_npz
+from ..training.saving import refuse_to_replace, save_model
+from doctorai.workflows.paper_files import (
+    read_npz,
+    read_patients,
+    read_vectors,
+    refuse_to_lose_other_than_weights,
+    write_npz,
+)
 
 # %% ../../nbs/workflows/paper_commands.ipynb #edfce590
 def _patients(options: Namespace, n_codes: int, n_labels: int, suffix: str = "") -> Samples:
@@ -99,8 +106,15 @@ def _untrained(options: Namespace) -> PaperNetwork:
 def train(options: Namespace) -> None:
     "What `doctorai paper train` does."
     paths = [Path(f"{options.out_file}.{epoch}.npz").expanduser() for epoch in range(options.n_epochs)]
-    if not options.overwrite and (taken := [path for path in paths if path.exists()]):
-        raise InputError(f"{taken[0]} already holds a model; choose another out_file, or allow --overwrite.")
+    with in_use(paths[0].parent, f"paper-{Path(options.out_file).name}"):
+        for path in paths:
+            refuse_to_lose_other_than_weights(path)
+            if path.exists() and not options.overwrite:
+                raise InputError(f"{path} already holds a model; choose another out_file, or allow --overwrite.")
+        _train(options, paths)
+
+
+def _train(options: Namespace, paths: list[Path]) -> None:
     widths, size = (options.n_input_codes, options.n_output_codes), options.batch_size
     training, valid, held_out = (_patients(options, *widths, suffix) for suffix in (".train", ".valid", ".test"))
     torch.manual_seed(options.seed)
@@ -146,6 +160,7 @@ def _trained(options: Namespace) -> PaperNetwork:
 
 def convert(options: Namespace) -> None:
     "What `doctorai paper convert` does."
+    refuse_to_replace(options.out, options.overwrite)
     network = _trained(options)
     task = _task(network, options.group)
     about = {"settings": {"model": "paper", "data": "converted from an .npz file"}}

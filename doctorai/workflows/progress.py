@@ -7,14 +7,14 @@ __all__ = ['Progress']
 
 # %% ../../nbs/workflows/progress.ipynb #1971cf4e
 import json
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import write_durably
+from ..files import refuse_to_lose, stamp_of, sweep, write_durably
 from ..training.saving import MANIFEST, read_manifest, refuse_to_replace
+from .results import RESULTS
 
 # %% ../../nbs/workflows/progress.ipynb #b55cfbe7
 @dataclass
@@ -35,6 +35,12 @@ class Progress:
 
     def is_finished(self, resume: bool, overwrite: bool) -> bool:
         "Whether there is nothing left to do. Refuses to go on where earlier work would be lost unasked."
+        if self._is_finished(resume, overwrite):
+            return True
+        self._check(overwrite or (resume and (self.folder / "settings.json").exists()))
+        return False
+
+    def _is_finished(self, resume: bool, overwrite: bool) -> bool:
         started, has_checkpoint = self.folder / "settings.json", any(self.folder.glob("*.checkpoint"))
         has_model, changed = (self.out / MANIFEST).exists(), None
         if resume and started.exists():
@@ -51,10 +57,28 @@ class Progress:
             raise InputError(f"The run in {self.out} had another --{changed}; give the same, or --overwrite.")
         if has_checkpoint:
             raise InputError(f"{self.out} holds an unfinished run; pass --resume, or --overwrite to start afresh.")
-        refuse_to_replace(self.out)
-        if others := [name for name in ("report.html", "metrics.json") if (self.out / name).exists()]:
-            raise InputError(f"{self.out} already holds a {others[0]}; choose another folder, or allow --overwrite.")
         return False
+
+    def _is_unstamped_result(self, name: str) -> bool:
+        "Whether this is the report or the metrics of a model that came here without its hidden stamps."
+        path, sign = self.out / name, b'id="verdict"' if name.endswith(".html") else b'"verdict": {'
+        is_unstamped = path.is_file() and not stamp_of(path.resolve()).exists()
+        return is_unstamped and (self.out / MANIFEST).exists() and sign in path.read_bytes()
+
+    def _check(self, may_replace: bool) -> None:
+        "Refuse to lose any file but a model and its results, and those unless asked to."
+        refuse_to_replace(self.out, may_replace)
+        for name, kind in RESULTS.items():
+            if not self._is_unstamped_result(name):
+                refuse_to_lose(self.out / name, kind)
+            if not may_replace and (self.out / name).exists():
+                raise InputError(f"{self.out} already holds a {name}; choose another folder, or allow --overwrite.")
+
+    def blank_results(self) -> None:
+        "Empty the results of a model that is being replaced. The files stay, to hand on their permissions."
+        for name, kind in RESULTS.items():
+            if (self.out / name).exists():
+                write_durably(self.out / name, b"", None if self._is_unstamped_result(name) else kind)
 
     def start(self, resume: bool) -> None:
         "Mark the run as begun."
@@ -68,7 +92,6 @@ class Progress:
         "Remove the checkpoints, and whatever a kill left half written."
         for left in [*self.folder.glob("*.checkpoint"), self.folder / "settings.json"]:
             left.unlink()
-        for left in [*self.out.glob(".partial-*"), *self.folder.glob(".partial-*")]:
-            shutil.rmtree(left)
+        sweep(self.folder)
         if not any(self.folder.iterdir()):
             self.folder.rmdir()

@@ -7,9 +7,10 @@ __all__ = ['train']
 
 # %% ../../nbs/workflows/train.ipynb #a8ef878a
 import json
+from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 from typing import Any
 
 import pandas as pd
@@ -20,10 +21,11 @@ from ..errors import InputError
 from ..evaluation.assessment import Assessment
 from ..evaluation.metrics import headline_names, metric
 from ..explain.importance import global_importance
+from ..files import in_use, scratch_in
 from ..training.learner import CohortLearner
 from ..training.model import Model
 from ..training.ranks import from_every_rank, from_first_rank, local_rank, rank, world_size
-from ..training.saving import save_model
+from ..training.saving import refuse_to_replace, write_model
 from .fit import Log, cohort_for, fit_model
 from .inputs import read_inputs, wanted_kinds, with_kinds
 from .progress import Progress
@@ -39,7 +41,7 @@ def _recorded(settings: Settings) -> dict[str, Any]:
             value = Path(value).name if isinstance(value, str | Path) else "given in Python"
         if (value or name == "seed") and not (name == "notes" and settings.is_next_visit):
             record[name] = value
-    return record
+    return json.loads(json.dumps(record, default=str))
 
 
 def _headline(learner: CohortLearner, split: str) -> dict[str, float]:
@@ -58,7 +60,7 @@ def _cohort(data: Any, settings: Settings, reading: Reading) -> Cohort:
 
     if world_size() == 1:
         return build()
-    with TemporaryDirectory(prefix="doctorai-") as scratch:  # A mapped file outlives its name
+    with scratch_in(Path(gettempdir())) as scratch:  # A mapped file outlives its name
         folder = from_every_rank(None if local_rank() else save_cohort(build(), scratch))[rank() - local_rank()]
         cohort = load_cohort(str(folder))
         from_every_rank("mapped")
@@ -87,9 +89,18 @@ def train(
     reading = Reading(**{each.name: options.pop(each.name) for each in fields(Reading) if each.name in options})
     settings, out, log = Settings(**options), Path(out).expanduser(), (lambda line: None) if rank() else log
     progress = Progress(out, _recorded(settings))
-    if from_first_rank(lambda: progress.is_finished(resume, overwrite)):
-        log(f"The run in {out} has already finished.")
-        return None
+    with ExitStack() as held:
+        from_first_rank(lambda: held.enter_context(in_use(out)))
+        if from_first_rank(lambda: progress.is_finished(resume, overwrite)):
+            log(f"The run in {out} has already finished.")
+            return None
+        return _run(data, settings, reading, progress, resume, log)
+
+# %% ../../nbs/workflows/train.ipynb #d045c24b
+def _run(
+    data: Any, settings: Settings, reading: Reading, progress: Progress, resume: bool, log: Log
+) -> Assessment | None:
+    out = progress.out
     if (cohort := _saved_cohort(data, settings, reading)) is None:
         reading = with_kinds(data, reading, wanted_kinds(settings))
         cohort = _cohort(data, settings, reading)
@@ -107,18 +118,18 @@ def train(
 
     model = learners[settings.model].as_model()
     model.about |= {"settings": {"data": cohort.source, **progress.settings}, "versions": versions()}
-    save_model(model, out, overwrite or resume)
+    refuse_to_replace(out, overwrite=True)
+    write_model(model, out)
+    progress.blank_results()
     assessment = _report(out, model, learners, split, pd.DataFrame(runs).T, log)
     progress.finish()
     log(f"\nSaved the model, metrics.json and report.html in {out}")
     return assessment
 
-# %% ../../nbs/workflows/train.ipynb #d045c24b
+# %% ../../nbs/workflows/train.ipynb #b1395089
 def _report(
     out: Path, model: Model, learners: dict[str, CohortLearner], split: str, runs: pd.DataFrame, log: Log
 ) -> Assessment:
-    for name in ("report.html", "metrics.json"):  # They describe the model that has just been replaced
-        (out / name).unlink(missing_ok=True)
     cohort = next(iter(learners.values())).cohort
     assessment = assess_split(model, cohort, split, {name: each.predictions(split) for name, each in learners.items()})
     notes, more = [], {}

@@ -116,6 +116,9 @@ class Reader:
         self.account.rows_read += len(rows)
         for column in filter(None, [layout.subject, layout.visit]):
             checked_ids(rows, column)
+        if layout.visit:
+            remark = f"visit ids in {table} are a word for a missing value, and were read as empty"
+            self.account.remarks[remark] += rows.missing_words(layout.visit)
         for priority, rule in enumerate(self.rules):
             if rule.table != table or not (applied := self._apply(rule, rows, fates)):
                 continue
@@ -159,13 +162,21 @@ class Reader:
             required[clock] = f"no time, or no such row in {rule.needs[0]}" if rule.needs else "no time"
         if rule.time and layout.visit and not rule.once:
             events["visit_id"] = _visits(ids(rows, layout.visit), layout.no_visit)
+        with_stand_in = places[_has_stand_in(rows)]
         for name, reason in required.items():
             if name in events and (missing := pd.isna(events[name])).any():
-                fates.lose(reason, places[missing])
+                stand_in = np.isin(places, with_stand_in) & (name == clock)
+                fates.lose("a stand-in date, such as 9999-12-31", places[missing & stand_in])
+                fates.lose(reason, places[missing & ~stand_in])
                 events, places = select(events, ~missing), places[~missing]
         if rule.description:
             self.descriptions.add(events["code"], events.pop("description"))
         return events, places
+
+
+def _has_stand_in(rows: Rows) -> np.ndarray:
+    "Which rows have a stand-in among the times that were read."
+    return np.logical_or.reduce([np.zeros(len(rows), bool), *map(rows.stand_ins, list(rows._times))])
 
 
 def _visits(visits: pd.Categorical, no_visit: str | None) -> pd.Categorical:

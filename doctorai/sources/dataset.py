@@ -18,12 +18,14 @@ from ..errors import InputError
 from .account import Account
 from .applying import Reader
 from .columns import list_columns
+from .conventions import Conventions
 from .declarations import KINDS, Context, Field, Rule, Source, keys
 from .inventory import Inventory
-from .rows import Rows, Scan
+from .rows import Rows, Scan, has_times_of_day
 from .stream import Events, EventStream
-from .tables import File, Table, open_table
-from .values import categorical, spread
+from .tables import File, Table, open_table, open_tables
+from .times import days_come_first
+from .values import categorical, decimal_mark, spread
 
 # %% ../../nbs/sources/dataset.ipynb #a6dd3936
 class _WatchedCells(dict[str, pa.Array]):
@@ -34,6 +36,26 @@ class _WatchedCells(dict[str, pa.Array]):
     def __getitem__(self, name: str) -> pa.Array:
         self.asked.add(name)
         return super().__getitem__(name)
+
+# %% ../../nbs/sources/dataset.ipynb #12e54ec1
+def _are_zoned(scans: Sequence[Scan]) -> bool:
+    columns = [(scan, name, zoned) for scan in scans for name, zoned in scan.zoned.items()]
+    with_zone = next((f"{scan.table.name}, column {name!r}," for scan, name, zoned in columns if zoned), None)
+    for scan, name, zoned in columns if with_zone else ():
+        if not zoned and any(has_times_of_day(rows.time_as_written(name)) for rows in scan):
+            raise InputError(
+                f"{with_zone} has times with a zone and {scan.table.name}, column {name!r}, has times without: "
+                "give a zone to all or to none."
+            )
+    return with_zone is not None
+
+
+def _shown(scans: Sequence[Scan]) -> Conventions:
+    "What the files showed of their order of day and month, and of their decimal marks."
+    columns = [(scan, name) for scan in scans for name in scan.places]
+    orders = {scan.shown(days_come_first, name) for scan, name in columns} - {None}
+    marks = {name: mark for scan, name in columns if (mark := scan.shown(decimal_mark, name))}
+    return Conventions(day_first=orders.pop() if len(orders) == 1 else None, decimal_marks=marks)
 
 # %% ../../nbs/sources/dataset.ipynb #2be59508
 class Dataset:
@@ -47,11 +69,13 @@ class Dataset:
         date_format: str | None = None,  # As for `strptime`
         encoding: str | None = None,  # Of text files
         unread: Mapping[str, str] | None = None,  # What `find_files` passed over
+        conventions: Conventions | None = None,  # A model's, for what the files leave open
     ) -> None:
         self.source, self.name, self.date_format, self.encoding = source, name, date_format, encoding
         self.inventory, self.account = Inventory(source, files), Account(unread=dict(unread or {}))
         self.files: Mapping[str, Sequence[File]] = self.inventory.files
         self.kinds: Collection[str] = ()
+        self.conventions, self._scans = conventions or Conventions(), list[Scan]()
         self._remembered: dict[object, Any] = {}
         self._columns: dict[str, dict[str, str | None]] = defaultdict(dict)  # By table, our name for each of its own
         self._asked: dict[str, set[str]] = defaultdict(set)
@@ -60,15 +84,16 @@ class Dataset:
         "Whether a table is there."
         return bool(self.files[table])
 
+    def has_column(self, table: str, column: str) -> bool:
+        "Whether a table's first part has a column."
+        expected = [column, *self.source.tables[table].required.split()]
+        parts = (part for file in self.files[table][:1] for part in open_tables(file, expected, self.encoding))
+        return any(part.find(column) is not None for part in parts)
+
     def is_recognised(self) -> bool:
         "Whether the files show a sign of the source."
-        for table, column in self.source.signs:
-            layout = self.source.tables[table]
-            for file in self.files[table][:1]:
-                expected = [column, *layout.required.split()]
-                if layout.load or open_table(file, expected, self.encoding).find(column) is not None:
-                    return True
-        return False
+        signs = ((table, column) for table, column in self.source.signs if self.has(table))
+        return any(self.source.tables[table].load or self.has_column(table, column) for table, column in signs)
 
     def rows(self, table: str, only: Collection[str] | None = None) -> Iterator[Rows]:
         "The chunks of a table, with all of its declared columns or `only` some."
@@ -85,7 +110,8 @@ class Dataset:
             if not only:
                 ours = {place: name for name, place in places.items()}
                 self._columns[table] |= {column: ours.get(place) for place, column in enumerate(part.columns)}
-            for rows in Scan(part, places, self.date_format):
+            self._scans.append(scan := Scan(part, places, self.date_format, self.conventions))
+            for rows in scan:
                 rows.cells = _WatchedCells(rows.cells, self._asked[table])
                 yield rows
 
@@ -93,7 +119,8 @@ class Dataset:
         layout, files = self.source.tables[table], self.files[table]
         self.inventory.refuse_rivals(table, self.name)
         if not layout.load:
-            yield from (open_table(file, layout.required.split(), self.encoding) for file in files)
+            for file in files:
+                yield from open_tables(file, layout.required.split(), self.encoding, self.account.unread)
         elif files:
             if table not in self._remembered:
                 self._remembered[table] = layout.load(files)
@@ -189,6 +216,9 @@ class Dataset:
         yield from reader
         if descriptions := reader.descriptions.commonest():
             attrs["descriptions"] = descriptions
+        attrs |= _shown(self._scans).to_attrs()
+        if not attrs.get("synthetic") and self.source.clock == "time":
+            attrs["zoned"] = _are_zoned(self._scans)
         self._list_unread({rule.table for rule in reader.rules})
         self.account.check()
 

@@ -19,11 +19,12 @@ import numpy as np
 import pandas as pd
 
 from .columns import checked_ids
+from .conventions import Conventions
 from .ids import id_key, id_keys
 from .rows import Rows
 from .schema import DIED_IN_HOSPITAL, HOSPITAL_DISCHARGE
 from .tables import File, Table
-from .times import at_midnight, end_of_day
+from .times import at_midnight
 from .values import categorical, choose, recode, spread
 
 # %% ../../nbs/sources/declarations.ipynb #16308b1b
@@ -34,10 +35,12 @@ class Context(Protocol):
     "What a field may ask of the data set being read."
 
     kinds: Collection[str]
+    conventions: Conventions
     source: "Source"
     files: Mapping[str, Sequence[File]]
 
     def has(self, table: str) -> bool: ...
+    def has_column(self, table: str, column: str) -> bool: ...
     def lookup(self, table: str, key: str, value: "Field", keys: pd.Categorical) -> Any: ...
     def rows(self, table: str, only: Collection[str] | None = None) -> Iterator[Rows]: ...
     def narrow(self, rows: Rows, keep: np.ndarray) -> Rows: ...
@@ -253,8 +256,8 @@ def at_or_on(column: str) -> Field:
     "The time in a column that holds midnight where only the day is known."
 
     def time(rows: Rows, data: Context) -> np.ndarray:
-        times = rows.time_as_written(column)
-        return np.where(at_midnight(times), end_of_day(times), times)
+        written = rows.written(column)
+        return written.ending(at_midnight(written.local))
 
     return time
 

@@ -37,9 +37,9 @@ _FILES = {
     },
     "mimic4": {
         "hosp/patients.csv": """
-            subject_id,gender,anchor_age,anchor_year,dod
-            1,F,70,2150,
-            2,M,58,2160,""",
+            subject_id,gender,anchor_age,anchor_year,anchor_year_group,dod
+            1,F,70,2150,2008 - 2010,
+            2,M,58,2160,2014 - 2016,""",
         "hosp/admissions.csv": """
             subject_id,hadm_id,admittime,dischtime,race,hospital_expire_flag
             1,10,2150-01-01 08:00:00,2150-01-05 12:00:00,WHITE,0

@@ -7,22 +7,26 @@ __all__ = ['MEDS']
 
 # %% ../../nbs/sources/meds.ipynb #eab9f608
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from .columns import read_splits, split_of_subjects
+from .columns import SplitLedger, read_splits, split_of_subjects
 from doctorai.sources.declarations import (
+    KINDS,
     Context,
     Field,
     Layout,
     Rule,
     Source,
     all_of,
-    as_written,
+    any_of,
+    at_or_on,
+    constant,
     filled,
-    ids,
+    keys,
     known,
     matches,
     negation,
@@ -32,114 +36,205 @@ from doctorai.sources.declarations import (
     text,
     upper,
 )
-from .measurements import MIMIC_ITEMS, measurement_rule
+from .measurements import UNCOMMON, measurement_rule
+from .meds_codes import DEMOGRAPHICS, kind_of, look_like_mimic, mimic_items, respelled
+from .midnights import Clocks, codes_at, placed
 from .rows import Rows
-from doctorai.sources.schema import (
-    BIRTH,
-    DEATH,
-    HOSPITAL_DISCHARGE,
-    RESERVED,
-)
-from .times import NO_TIME, at_midnight, end_of_day
-from .values import recode
+from .schema import HOSPITAL_DISCHARGE
+from .tables import reading
+from .times import NO_TIME
+from .values import choose, recode, spread
 
 # %% ../../nbs/sources/meds.ipynb #eab37b0f
-_PREFIXES = {
-    "diagnoses": r"DIAGNOSIS|CONDITION|DX|ICD[-_]?(?:9|10)(?:[-_]?CM)?",
-    "procedures": r"PROCEDURE|CPT4?|HCPCS|ICD[-_]?(?:9|10)[-_]?(?:PCS|PROC)",
-    "medications": r"MEDICATION|DRUG|PRESCRIPTION|RXNORM(?: EXTENSION)?|NDC|ATC",
-    "labs": r"LABS?|LOINC",
-    "chart": r"CHART|VITALS?",
-    "notes": r"NOTES?",
-    "reserved": "|".join(RESERVED),
-}
-_KIND = re.compile("(?i)(?:" + "|".join(f"(?P<{kind}>{prefix})" for kind, prefix in _PREFIXES.items()) + ")(?:[/:]|$)")
-_BILLED = r"(?:DIAGNOSIS|PROCEDURE)//ICD//|DRG//|HCPCS//"
-_MEASURED = ("labs", "chart", "other")
+_BILLED = r"(?:DIAGNOSIS|PROCEDURE)//ICD//|(?:DRG|HCPCS|CPT4?|ICD[-_]?(?:9|10)\w*|SNOMED)/|TRANSFER_TO//discharge"
+_MIMIC_TIMES = r"LAB//|MEDICATION//|PROCEDURE//(?:START|END)|(?:HOSPITAL|ICU|ED|INFUSION|SUBJECT|TRANSFER)_"
+_MEASURED = ("labs", "chart")
+_is_billed = matches("code", _BILLED)
 
 
-def _kind_of(code: str) -> str:
-    return str(found.lastgroup) if (found := _KIND.match(code)) else "other"
+def _described(data: Context) -> dict[str, str | None]:
+    "The codes in the metadata, each with its description."
+    found: dict[str, str | None] = {}
+    for rows in data.rows("codes"):
+        codes, texts = rows.text("code"), rows.text("description")
+        found |= {code: None if pd.isna(words) else words for code, words in zip(codes, texts, strict=True)}
+    return {code: words for code, words in found.items() if isinstance(code, str)}
 
 
-def _kinds(rows: Rows) -> pd.Categorical:
-    return recode(rows.text("code"), lambda codes: [_kind_of(code) for code in codes.tolist()])
+def _is_said_to_be_mimic(data: Context) -> bool:
+    for file in [*data.files["codes"], *data.files["splits"]][:1]:
+        if (about := file.parent / "dataset.json").is_file():
+            with reading(about):
+                if re.search(rb'(?i)"dataset_name"\s*:\s*"[^"]*mimic', about.read_bytes()):
+                    return True
+    return data.has_column("data", "drg_severity") or look_like_mimic(data.remember(_described))
 
 
-def _families(rows: Rows) -> pd.Categorical:
-    "Codes that come from one table of the original data, as far as their spelling tells."
-    return recode(rows.text("code"), lambda codes: codes.str.extract(r"^([^/:]*(?://ICD//)?)", expand=False))
-
-
-def _mimic_item(rows: Rows, data: Context) -> pd.Categorical:
-    return recode(rows.text("code"), lambda codes: codes.str.extract(r"^LAB//(\d+)//", expand=False))
-
-# %% ../../nbs/sources/meds.ipynb #b5b5c33f
 @dataclass
 class _Survey:
-    kinds: set[str] = field(default_factory=set)
-    with_times_of_day: set[str] = field(default_factory=set)
-    items: set[str] = field(default_factory=set)
-
-    @property
-    def is_mimic(self) -> bool:
-        return len(self.items & set(MIMIC_ITEMS.index)) >= 10
+    kinds: set[str]
+    timed: frozenset[str]  # Codes whose midnights are times of day
+    is_mimic: bool
 
 
 def _survey(data: Context) -> _Survey:
-    found = _Survey()
+    is_mimic, clocks = _is_said_to_be_mimic(data), Clocks()
+    dated, valued = set[str](), set[str]()
     for rows in data.rows("data", ["time", "code", "numeric_value"]):
-        times, kinds = rows.time_as_written("time"), _kinds(rows)
-        timed = ~np.isnat(times)
-        found.kinds.update(kinds[timed].unique())
-        found.with_times_of_day.update(_families(rows)[timed & ~at_midnight(times)].unique())
-        found.items.update(_mimic_item(rows, data).categories)
-        if (timed & kinds.isin(_MEASURED) & ~np.isnan(rows.number("numeric_value"))).any():
-            found.kinds.add("measurements")
-    return found
+        codes, written = rows.text("code"), rows.written("time")
+        has_time = ~np.isnat(written.local)
+        dated.update(codes_at(codes, has_time))
+        valued.update(codes_at(codes, has_time & ~np.isnan(rows.number("numeric_value"))))
+        judged = ~_is_billed(rows, data)  # A billing code's midnight is always a date
+        if is_mimic:
+            judged &= ~matches("code", _MIMIC_TIMES)(rows, data)
+        clocks.add(codes[judged], written[judged])
+    is_mimic = is_mimic or (not data.has("codes") and look_like_mimic(dated))
+    kinds = {kind_of(code, is_mimic) for code in dated}
+    if kinds.intersection(_MEASURED) or any(kind_of(code, is_mimic) == "unknown" for code in valued):
+        kinds.add("measurements")
+    if "unknown" in kinds:
+        kinds.add("other")
+    charted = {code for code in dated if is_mimic and re.match(_MIMIC_TIMES, code)}
+    return _Survey(kinds, clocks.timed(data.conventions.timed) | charted, is_mimic)
+
+# %% ../../nbs/sources/meds.ipynb #b5b5c33f
+_is_discharge = matches("code", f"{HOSPITAL_DISCHARGE}(?:/|$)")
+_is_visit = any_of(matches("code", "Visit/"), matches("table", "visit(?:_occurrence)?$"))
+
+
+def _code(rows: Rows, data: Context) -> pd.Categorical:
+    return recode(rows.text("code"), lambda codes: [respelled(code) for code in codes.tolist()])
 
 
 def _own_time(rows: Rows, data: Context) -> np.ndarray:
-    times, families = rows.time_as_written("time"), _families(rows)
-    dated = ~families.isin(data.remember(_survey).with_times_of_day) | (families == DEATH)
-    return np.where(dated & at_midnight(times) & (families != BIRTH), end_of_day(times), times)
+    codes = rows.text("code")
+    if codes.categories.str.startswith("SNOMED/").any():  # A birth or a death, perhaps
+        codes = _code(rows, data)
+    return placed(codes, rows.written("time"), data.remember(_survey).timed)
 
 
-def _discharge_time(rows: Rows, data: Context) -> np.ndarray:
-    return np.where(_families(rows) == HOSPITAL_DISCHARGE, _own_time(rows, data), NO_TIME)
+_NEVER = np.datetime64("9999-12-31", "us")
+
+
+def _stay_end(is_end: Field, time: Field, column: str) -> Field:
+    def ended(rows: Rows, data: Context) -> np.ndarray:
+        times = np.where(rows.stand_ins(column), _NEVER, time(rows, data))
+        return np.where(is_end(rows, data), times, NO_TIME)
+
+    return ended
+
+
+_ENDS = {
+    "hadm_id": of("data", "hadm_id", _stay_end(_is_discharge, _own_time, "time")),
+    "visit_id": of("data", "visit_id", _stay_end(_is_visit, at_or_on("end"), "end")),
+}
+_is_finding = all_of(
+    matches("code", "SNOMED/"),
+    any_of(known(number("numeric_value")), matches("table", "observation|measurement|visit|note|device")),
+)
 
 
 def _time(rows: Rows, data: Context) -> np.ndarray:
     times = _own_time(rows, data)
-    billed = matches("code", _BILLED)(rows, data) & filled("hadm_id")(rows, data)
-    if not billed.any():
+    if not (billed := _is_billed(rows, data)).any():
         return times
-    discharged = of("data", "hadm_id", _discharge_time)(rows, data)
-    return np.where(billed & (discharged >= rows.time_as_written("time")), discharged, times)
+    billed &= ~_is_finding(rows, data) & ~_is("reserved")(rows, data)
+    for column, stay_end in _ENDS.items():
+        if (billed & filled(column)(rows, data)).any():
+            ended = stay_end(rows, data)
+            times = np.where(billed & (ended >= rows.time_as_written("time")), ended, times)
+    return np.where(times == _NEVER, NO_TIME, times)
 
 # %% ../../nbs/sources/meds.ipynb #7889431a
+_cached_kind = cache(kind_of)
+
+
+def _kinds(rows: Rows, data: Context) -> pd.Categorical:
+    is_mimic = data.remember(_survey).is_mimic
+    return recode(rows.text("code"), lambda codes: [_cached_kind(code, is_mimic) for code in codes.tolist()])
+
+
 def _is(*kinds: str) -> Field:
-    return lambda rows, data: _kinds(rows).isin(kinds)
+    def is_of_kind(rows: Rows, data: Context) -> np.ndarray:
+        codes, is_mimic = rows.text("code"), data.remember(_survey).is_mimic
+        return spread([_cached_kind(code, is_mimic) in kinds for code in codes.categories.tolist()], codes, False)
+
+    return is_of_kind
 
 
-def _mimic_measurement(rows: Rows, data: Context) -> pd.Categorical:
-    items = _mimic_item(rows, data)
-    return items if data.remember(_survey).is_mimic else items.set_categories([])
+def _unchosen(*kinds: str) -> Field:
+    "Rows of these kinds that their own rule does not take."
+    return lambda rows, data: _is(*(kind for kind in kinds if kind.replace("unknown", "other") not in data.kinds))(
+        rows, data
+    )
 
 
-def _other_measurement(rows: Rows, data: Context) -> np.ndarray:
-    not_yet_read = [] if data.remember(_survey).is_mimic else [kind for kind in _MEASURED if kind not in data.kinds]
-    return all_of(_is(*not_yet_read), known(number("numeric_value")), _timed)(rows, data)
+def _has_time(rows: Rows, data: Context) -> np.ndarray:
+    return ~np.isnat(rows.time_as_written("time")) | rows.stand_ins("time")
 
 
-def _split(rows: Rows, data: Context) -> pd.Categorical:
+def _mimic_item(rows: Rows, data: Context) -> pd.Categorical:
+    return recode(rows.text("code"), mimic_items) if data.remember(_survey).is_mimic else constant(None, len(rows))
+
+
+def _is_mimic_lab(rows: Rows, data: Context) -> np.ndarray:
+    return matches("code", "(?:LAB|ICU_CHART)//")(rows, data) & data.remember(_survey).is_mimic
+
+
+def _rest(rows: Rows, data: Context) -> pd.Categorical:
+    kinds = recode(
+        _kinds(rows, data), lambda kinds: kinds.str.replace("unknown", "other") + ", which --kinds did not choose"
+    )
+    why = choose(_is_mimic_lab(rows, data) & ("measurements" in data.kinds), constant(UNCOMMON, len(rows)), kinds)
+    return choose(rows.text("code").isna(), constant("no code", len(rows)), why)
+
+
+_has_number = known(number("numeric_value"))
+_is_measurement = any_of(
+    all_of(_unchosen(*_MEASURED), negation(_is_mimic_lab)), all_of(_unchosen("unknown"), _has_time, _has_number)
+)
+
+# %% ../../nbs/sources/meds.ipynb #4d863425
+_SPLIT_FOLDER = re.compile(r"(?i)(?:split=)?(?:(?P<train>train)|(?P<valid>tuning|valid|val)|(?P<test>held_out|test))")
+
+
+def _listed_split(rows: Rows, data: Context) -> pd.Categorical:
     splits = read_splits(rows)
-    split_of_subjects(ids(rows, "subject_id"), splits, rows.scan.table.name)
+    split_of_subjects(keys(rows, "subject_id"), splits, rows.scan.table.name)
     return splits
 
 
-_timed = known(as_written("time"))
+def _folder_split(path: str) -> str | None:
+    found = _SPLIT_FOLDER.fullmatch(["", *re.split(r"[/\\]", path)][-2])
+    return found.lastgroup if found else None
+
+
+def _split(data: Context) -> Field | None:
+    if data.has("splits"):
+        return of("splits", "subject_id", _listed_split)
+    folders, ledger = {_folder_split(str(file)) for file in data.files["data"]}, SplitLedger()
+
+    def from_folder(rows: Rows, data: Context) -> pd.Categorical:
+        splits, subjects = constant(_folder_split(rows.scan.table.name), len(rows)), keys(rows, "subject_id")
+        ledger.check(subjects[~subjects.isna()], splits[~subjects.isna()], rows.scan.table.name)
+        return splits
+
+    return from_folder if len(folders) > 1 and None not in folders else None
+
+# %% ../../nbs/sources/meds.ipynb #63a7b171
+def _description(rows: Rows, data: Context) -> pd.Categorical:
+    described = data.remember(_described)
+    return recode(rows.text("code"), lambda codes: [described.get(code) for code in codes.tolist()])
+
+
+def _rule(kind: str | None, where: Field, **values: Field) -> Rule:
+    return Rule(kind, "data", text("code"), _time, values, where, description=_description)
+
+
 _VALUES = {"numeric_value": number("numeric_value"), "unit": text("unit")}
+_as_it_stands = all_of(negation(_has_time), matches("code", ".*//"))
+_is_fact = any_of(all_of(_is("unknown", "other"), negation(_has_time)), all_of(_is(*DEMOGRAPHICS), _as_it_stands))
 MEDS = Source(
     name="meds",
     title="MEDS",
@@ -147,30 +242,34 @@ MEDS = Source(
     tables={
         "data": Layout(
             "subject_id time code",
-            "numeric_value unit text_value hadm_id race",
+            "numeric_value unit text_value hadm_id race visit_id end table",
             visit="hadm_id",
-            files=r"data/(?!metadata/|labels/).+",
+            files=[r"data/(?!metadata/|labels/).+", r"(?<!labels/)(?:train|tuning|held_out)/[^/]+", r"(?<!labels/)\d+"],
             many=True,
+            rest=_rest,
         ),
-        "codes": Layout("code", files="metadata/codes"),
+        "codes": Layout("code", "description", files="metadata/codes"),
         "splits": Layout("subject_id split", files="metadata/subject_splits"),
     },
     rules=[
-        Rule(None, "data", text("code"), _time, where=_is("reserved")),
-        Rule(None, "data", text("code"), None, _VALUES, where=all_of(_is("other"), negation(_timed))),
+        Rule(None, "data", _code, _time, where=_is("reserved")),
+        Rule(None, "data", text("code"), None, _VALUES, where=_is_fact),
         Rule(
             None, "data", spell("RACE//{race}", race=upper("race")), where=filled("race"), once="race", first_by=_time
         ),
         *(
-            Rule(kind, "data", text("code"), _time, where=_is(kind))
-            for kind in ("diagnoses", "procedures", "medications")
+            Rule(None, "data", _code, where=all_of(_is(fact), negation(_as_it_stands)), once=fact, first_by=_own_time)
+            for fact in DEMOGRAPHICS
         ),
-        *(Rule(kind, "data", text("code"), _time, _VALUES, where=_is(kind)) for kind in ("labs", "chart")),
-        Rule("other", "data", text("code"), _time, _VALUES, where=all_of(_is("other"), _timed)),
-        Rule("notes", "data", text("code"), _time, {"text_value": text("text_value")}, where=_is("notes")),
-        Rule("measurements", "data", text("code"), _time, _VALUES, where=_other_measurement),
-        measurement_rule("data", _mimic_measurement, number("numeric_value"), _time),
+        *(_rule(kind, _is(kind)) for kind in ("diagnoses", "procedures", "medications")),
+        *(_rule(kind, _is(kind), **_VALUES) for kind in _MEASURED),
+        _rule("other", all_of(_is("unknown", "other"), _has_time), **_VALUES),
+        _rule("diagnoses", all_of(_unchosen("unknown"), _has_time, negation(_has_number))),
+        _rule("notes", _is("notes"), text_value=text("text_value")),
+        _rule("measurements", _is_measurement, **_VALUES),
+        measurement_rule("data", _mimic_item, number("numeric_value"), _time),
     ],
-    kinds=lambda data: data.remember(_survey).kinds,
-    split=lambda data: of("splits", "subject_id", _split) if data.has("splits") else None,
+    kinds=lambda data: data.remember(_survey).kinds.intersection(KINDS),
+    split=_split,
+    shifted=lambda data: data.remember(_survey).is_mimic,
 )

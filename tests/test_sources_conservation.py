@@ -192,7 +192,9 @@ def test_what_is_not_read_is_listed(tmp_path):
     }
     assert (attrs["rows_read"], attrs["rows_used"], attrs["left_out"]) == (9, 8, {"icustays: no time": 1})
     unread = read_events(write_example("uci", tmp_path)).attrs["unread"]
-    assert any("insulin" in name and "readmitted" in name and "diag_1" not in name for name in unread)
+    assert any("insulin" in name and "diag_1" not in name for name in unread)
+    unread = read_events(write_example("physionet2012", tmp_path)).attrs["unread"]
+    assert unread == {"outcomes [SAPS-I, SOFA, Survival]": "known to leak the future"}
 
 
 def test_a_table_beside_a_numbered_one_is_refused(tmp_path):
@@ -216,10 +218,8 @@ def test_every_sheet_of_a_table_is_read(tmp_path):
 def test_a_table_that_lacks_its_join_never_vanishes(tmp_path):
     folder = write_example("mimic3", tmp_path)
     (folder / "ADMISSIONS.csv").unlink()
-    write(
-        folder,
-        NOTEEVENTS="subject_id,hadm_id,chartdate,category,text\n1,10,2150-01-02,Discharge summary,a\n1,10,2150-01-02,ECG,b",
-    )
+    rows = "1,10,2150-01-02,Discharge summary,a\n1,10,2150-01-02,ECG,b"
+    write(folder, NOTEEVENTS=f"subject_id,hadm_id,chartdate,category,text\n{rows}")
     with pytest.raises(InputError, match="lacks the table admissions"):
         read_events(folder, kinds=kinds_among(folder, ["diagnoses", "measurements"]))
     notes = read_events(folder, kinds="notes")

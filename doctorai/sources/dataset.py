@@ -23,7 +23,7 @@ from .declarations import KINDS, Context, Field, Rule, Source, keys
 from .inventory import Inventory
 from .rows import Rows, Scan, has_times_of_day
 from .stream import Events, EventStream
-from .tables import File, Table, open_table, open_tables
+from .tables import File, Table, name_key, open_table, open_tables
 from .times import days_come_first
 from .values import categorical, decimal_mark, spread
 
@@ -234,9 +234,15 @@ class Dataset:
                 reasons[table] = "holds no events"
         self.account.unread |= self.inventory.unread(reasons)
         for table in sorted(read):
-            if names := [column for column, ours in self._columns[table].items() if ours not in self._asked[table]]:
-                listed = ", ".join(names[:40]) + f" and {len(names) - 40} more" * (len(names) > 40)
-                self.account.unread[f"{table} [{listed}]"] = "columns that give none of the events chosen"
+            leaks = set(map(name_key, self.source.tables[table].leaks.split()))
+            unread = [column for column, ours in self._columns[table].items() if ours not in self._asked[table]]
+            for reason, leaking in [
+                ("columns that give none of the events chosen", False),
+                ("known to leak the future", True),
+            ]:
+                if names := [column for column in unread if (name_key(column) in leaks) == leaking]:
+                    listed = ", ".join(names[:40]) + f" and {len(names) - 40} more" * (len(names) > 40)
+                    self.account.unread[f"{table} [{listed}]"] = reason
 
     def _default_kinds(self) -> list[str]:
         if self.source.kinds:

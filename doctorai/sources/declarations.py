@@ -60,6 +60,7 @@ class Layout:
     files: str | Sequence[str] = ()  # A pattern for the end of its path less the suffix, or several to try in turn
     many: bool = False  # Whether files in different folders may all be parts of it
     load: Callable[[Sequence[File]], Table] | None = None  # For files that are not tables as they stand
+    leaks: str = ""  # Columns that give away the future, and are never read
     no_visit: str | None = None  # The visit id that stands for none
     rest: str | Field = "no event of the kinds that were chosen"  # Why a row that no rule takes is left out
 

@@ -149,7 +149,11 @@ PHYSIONET2012 = Source(
             rest=either(among("Value", "-1"), spell(_MINUS_ONE), _unnamed),
         ),
         "outcomes": Layout(
-            "RecordID Length_of_stay In-hospital_death", visit="RecordID", files="outcomes-[abc]", many=True
+            "RecordID Length_of_stay In-hospital_death",
+            visit="RecordID",
+            files="outcomes-[abc]",
+            many=True,
+            leaks="SAPS-I SOFA Survival",
         ),
     },
     rules=[

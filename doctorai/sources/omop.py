@@ -6,6 +6,8 @@
 __all__ = ['OMOP']
 
 # %% ../../nbs/sources/omop.ipynb #93ff33ab
+from typing import Any
+
 import numpy as np
 
 from doctorai.sources.declarations import (
@@ -17,15 +19,10 @@ from doctorai.sources.declarations import (
     all_of,
     among,
     any_of,
-    at,
-    at_or_on,
     bare_code,
-    discharge,
     either,
     filled,
-    first_known,
     id_in,
-    ids,
     known,
     matches,
     named,
@@ -36,17 +33,14 @@ from doctorai.sources.declarations import (
     spell,
     text,
     upper,
-    within,
 )
+from .omop_visits import NO_VISIT, STAY_RULES, death_time, in_a_visit, time_of, visit_end, when_billed
 from .rows import Rows
 from doctorai.sources.schema import (
     BIRTH,
     DEATH,
-    HOSPITAL_ADMISSION,
-    ICU_ADMISSION,
-    ICU_DISCHARGE,
 )
-from .times import end_of_day
+from .times import are_stand_ins
 
 # %% ../../nbs/sources/omop.ipynb #f0e77937
 _ICD = {
@@ -58,25 +52,21 @@ _ICD = {
 _icd_code = spell("{system}//{code}", system=named("vocabulary_id", _ICD), code=bare_code("concept_code"))
 
 
+def _is_mapped(column: str) -> Field:
+    return all_of(filled(column), negation(among(column, "0")))
+
+
+def _icd(domain: str) -> Field:
+    return of("concept", "concept_id", _icd_code, by=f"{domain}_source_concept_id")
+
+
 def _code(kind: str, domain: str) -> Field:
     concept = f"{domain}_concept_id"
-    mapped = all_of(filled(concept), negation(among(concept, "0")))
     standard = spell(kind + "//OMOP//{concept}", concept=id_in(concept))
-    coded = either(mapped, standard, spell(f"{kind}//SOURCE//{{{domain}_source_value}}"))
-    icd = of("concept", "concept_id", _icd_code, by=f"{domain}_source_concept_id")
-    return either(known(icd), icd, coded) if kind in ("DIAGNOSIS", "PROCEDURE") else coded
+    coded = either(_is_mapped(concept), standard, spell(f"{kind}//SOURCE//{{{domain}_source_value}}"))
+    return either(known(_icd(domain)), _icd(domain), coded) if kind in ("DIAGNOSIS", "PROCEDURE") else coded
 
 # %% ../../nbs/sources/omop.ipynb #a639de1e
-def _time(name: str) -> Field:
-    return first_known(at_or_on(f"{name}_datetime"), at(f"{name}_date"))
-
-
-def _start(name: str) -> Field:
-    return first_known(at(f"{name}_start_datetime"), at(f"{name}_start_date"))
-
-
-_visit_end = of("visit_occurrence", "visit_occurrence_id", _time("visit_end"))
-_in_a_visit = all_of(filled("visit_occurrence_id"), negation(among("visit_occurrence_id", "0")))
 _is_summary = any_of(
     among("note_type_concept_id", "32823", "32824", "44814637"),
     matches("note_title", ".*discharge"),
@@ -84,78 +74,80 @@ _is_summary = any_of(
 )
 
 
-def _coded(kind: str, table: str, code: Field, time: str) -> Rule:
-    def known_at(rows: Rows, data: Context) -> np.ndarray:
-        own, ended = _time(time)(rows, data), _visit_end(rows, data)
-        on_its_last_day = own == end_of_day(ended)
-        held_back: np.ndarray = not_before(_time(time), _visit_end, where=_in_a_visit)(rows, data)
-        return np.where(on_its_last_day, ended, held_back)
-
-    return Rule(kind, table, code, known_at, needs=["visit_occurrence"])
-
-
-def _born(rows: Rows, data: Context) -> np.ndarray:
-    months = 12 * (rows.number("year_of_birth") - 1970) + np.nan_to_num(rows.number("month_of_birth") - 1)
-    days = np.nan_to_num(rows.number("day_of_birth") - 1).astype("timedelta64[D]")
-    return (months.astype("datetime64[M]") + days).astype("datetime64[us]")
+def _billed(kind: str, table: str, code: Field, time: str, **more: Any) -> Rule:
+    return Rule(kind, table, code, when_billed(time), needs=["visit_occurrence"], **more)
 
 # %% ../../nbs/sources/omop.ipynb #03fb2803
-_ICU = ("32037", "581379", "581383", "763903", "4149943", "4305366", "40481392")
-_in_icu = among("visit_detail_concept_id", *_ICU)
-_icu_start, _icu_end = _start("visit_detail"), _time("visit_detail_end")
+_OF_DEATH = ("4216643", "434489", "4306655", "4083743")  # Patient died, dead, death, cause of death
+_has_number = known(number("value_as_number"))
+_VALUES = {"numeric_value": number("value_as_number"), "unit": text("unit_source_value")}
 
 
-def _is_stay(rows: Rows, data: Context) -> np.ndarray:
-    long = _time("visit_end")(rows, data) - _start("visit")(rows, data) >= np.timedelta64(24, "h")
-    inpatient = among("visit_concept_id", "9201", "262", "8717", "32037", "581379")(rows, data)
-    return inpatient | long & among("visit_concept_id", "9203", "8870", "581385", "8883")(rows, data)
+def _with_unit(code: Field) -> Field:
+    return spell("{code}//{unit:UNK}", code=code, unit=id_in("unit_concept_id"))
 
 
-def _died(rows: Rows, data: Context) -> np.ndarray:
-    went_to = either(
-        filled("discharged_to_concept_id"), id_in("discharged_to_concept_id"), id_in("discharge_to_concept_id")
-    )(rows, data)
-    by_date = within(of("death", "person_id", _death), _start("visit"), _time("visit_end"))(rows, data)
-    return (went_to == "4216643") | (went_to.isna() | (went_to == "0")) & by_date
+def _with_answer(code: Field) -> Field:
+    answered = spell("{code}//VALUE//{value}", code=code, value=id_in("value_as_concept_id"))
+    return either(_is_mapped("value_as_concept_id"), answered, code)
 
 
-def _moments(rows: Rows, data: Context, time: Field) -> list[tuple]:
-    return list(zip(ids(rows, "visit_occurrence_id"), time(rows, data), strict=True))
+_lab, _observed = _code("LAB", "measurement"), _code("OBSERVATION", "observation")
+_is_result = all_of(_is_mapped("value_as_concept_id"), negation(known(_icd("measurement"))))
+_OTHER_RULES = [
+    _billed(
+        "other",
+        "observation",
+        either(_has_number, _with_unit(_observed), _with_answer(_observed)),
+        "observation",
+        values=_VALUES,
+        unless={
+            "says that the patient died": any_of(
+                among("observation_concept_id", *_OF_DEATH), among("value_as_concept_id", *_OF_DEATH)
+            )
+        },
+    ),
+    _billed("other", "device_exposure", _code("DEVICE", "device"), "device_exposure_start"),
+    Rule("other", "specimen", _code("SPECIMEN", "specimen"), time_of("specimen")),
+    *(
+        Rule("other", "measurement", _with_answer(_lab), time, where=all_of(negation(_has_number), where))
+        for time, where in [(time_of("measurement"), _is_result), (when_billed("measurement"), negation(_is_result))]
+    ),
+]
+
+# %% ../../nbs/sources/omop.ipynb #fb65524f
+def _born(rows: Rows, data: Context) -> np.ndarray:
+    year, month, day = (rows.number(f"{part}_of_birth") for part in ("year", "month", "day"))
+    months = 12 * (np.clip(year, 0, 9999) - 1970) + np.where((month >= 1) & (month <= 12), month - 1, 0)
+    days = np.where((day >= 1) & (day <= 31), day - 1, 0).astype("timedelta64[D]")
+    return (months.astype("datetime64[M]") + days).astype("datetime64[us]")
 
 
-def _icu_transfers(data: Context) -> set[tuple]:
-    starts, ends = set(), set()
-    for rows in data.rows("visit_detail"):
-        rows = rows.where(_in_icu(rows, data) & (_icu_start(rows, data) != _icu_end(rows, data)))
-        starts.update(_moments(rows, data, _icu_start))
-        ends.update(_moments(rows, data, _icu_end))
-    return starts & ends
+_BIRTH_RULE = Rule(
+    None,
+    "person",
+    spell(BIRTH),
+    _born,
+    where=known(_born),
+    unless={"a stand-in for the year of birth": lambda rows, data: are_stand_ins(_born(rows, data))},
+    once="birth",
+)
 
-
-def _icu_rule(code: str, time: Field) -> Rule:
-    def is_transfer(rows: Rows, data: Context) -> np.ndarray:
-        transfers = data.remember(_icu_transfers)
-        return np.array([moment in transfers for moment in _moments(rows, data, time)], dtype=bool)
-
-    return Rule(None, "visit_detail", spell(code), time, where=all_of(_in_icu, negation(is_transfer)))
-
-
-_death = _time("death")
-
-# %% ../../nbs/sources/omop.ipynb #1837d388
+# %% ../../nbs/sources/omop.ipynb #d9f9c7a8
 def _clinical(domain: str, time: str, more: str = "") -> Layout:
     optional = f"{time}_datetime visit_occurrence_id {domain}_source_value {domain}_source_concept_id {more}"
-    return Layout(f"person_id {domain}_concept_id {time}_date", optional, "visit_occurrence_id")
+    return Layout(f"person_id {domain}_concept_id {time}_date", optional, "visit_occurrence_id", no_visit=NO_VISIT)
 
 
-def _visits(name: str, more: str = "") -> Layout:
+def _visits(name: str, rest: str, more: str = "") -> Layout:
     required = f"person_id visit_occurrence_id {name}_concept_id {name}_start_date {name}_end_date"
-    return Layout(required, f"{name}_start_datetime {name}_end_datetime {more}", "visit_occurrence_id")
+    optional = f"{name}_start_datetime {name}_end_datetime {name}_type_concept_id {more}"
+    return Layout(required, optional, "visit_occurrence_id", no_visit=NO_VISIT, rest=rest)
 
 
 _RACES = {"8527": "WHITE", "8516": "BLACK", "8515": "ASIAN", "8657": "NATIVE AMERICAN", "8557": "PACIFIC ISLANDER"}
 _race = either(known(named("race_concept_id", _RACES)), named("race_concept_id", _RACES), upper("race_source_value"))
-_measurement = spell("{code}//{unit:UNK}", code=_code("LAB", "measurement"), unit=id_in("unit_concept_id"))
+_ANSWERS = "value_as_number value_as_concept_id unit_concept_id unit_source_value"
 OMOP = Source(
     name="omop",
     title="OMOP",
@@ -170,45 +162,40 @@ OMOP = Source(
         ),
         "death": Layout("person_id death_date", "death_datetime"),
         "concept": Layout("concept_id vocabulary_id concept_code"),
-        "visit_occurrence": _visits("visit", "discharge_to_concept_id discharged_to_concept_id"),
-        "visit_detail": _visits("visit_detail"),
+        "visit_occurrence": _visits("visit", "not a hospital stay", "discharge_to_concept_id discharged_to_concept_id"),
+        "visit_detail": _visits("visit_detail", "neither starts nor ends an ICU stay"),
         "condition_occurrence": _clinical("condition", "condition_start"),
         "procedure_occurrence": _clinical("procedure", "procedure"),
         "drug_exposure": _clinical("drug", "drug_exposure_start"),
-        "measurement": _clinical("measurement", "measurement", "value_as_number unit_concept_id unit_source_value"),
+        "measurement": _clinical("measurement", "measurement", _ANSWERS),
+        "observation": _clinical("observation", "observation", _ANSWERS),
+        "device_exposure": _clinical("device", "device_exposure_start"),
+        "specimen": _clinical("specimen", "specimen"),
         "note": Layout(
             "person_id note_date note_text",
             "note_datetime visit_occurrence_id note_type_concept_id note_title note_source_value",
             "visit_occurrence_id",
+            no_visit=NO_VISIT,
         ),
     },
     rules=[
-        Rule(None, "person", spell(BIRTH), _born, where=known(_born), once="birth"),
+        _BIRTH_RULE,
         Rule(None, "person", named("gender_concept_id", {"8532": "GENDER//F", "8507": "GENDER//M"}), once="gender"),
         Rule(None, "person", spell("RACE//{race}", race=_race), once="race"),
-        Rule(None, "death", spell(DEATH), _death, once="death"),
-        Rule(None, "visit_occurrence", spell(HOSPITAL_ADMISSION), _start("visit"), where=_is_stay),
-        Rule(None, "visit_occurrence", discharge(_died), _time("visit_end"), where=_is_stay),
-        _icu_rule(ICU_ADMISSION, _icu_start),
-        _icu_rule(ICU_DISCHARGE, _icu_end),
-        _coded("diagnoses", "condition_occurrence", _code("DIAGNOSIS", "condition"), "condition_start"),
-        _coded("procedures", "procedure_occurrence", _code("PROCEDURE", "procedure"), "procedure"),
-        Rule("medications", "drug_exposure", _code("MEDICATION", "drug"), _time("drug_exposure_start")),
-        Rule(
-            "measurements",
-            "measurement",
-            _measurement,
-            _time("measurement"),
-            {"numeric_value": number("value_as_number"), "unit": text("unit_source_value")},
-            unless={"a measurement without a number": negation(known(number("value_as_number")))},
-        ),
+        Rule(None, "death", spell(DEATH), death_time, once="death"),
+        *STAY_RULES,
+        _billed("diagnoses", "condition_occurrence", _code("DIAGNOSIS", "condition"), "condition_start"),
+        _billed("procedures", "procedure_occurrence", _code("PROCEDURE", "procedure"), "procedure"),
+        Rule("medications", "drug_exposure", _code("MEDICATION", "drug"), time_of("drug_exposure_start")),
+        Rule("measurements", "measurement", _with_unit(_lab), time_of("measurement"), _VALUES, where=_has_number),
         Rule(
             "notes",
             "note",
             spell("NOTE//{type:UNK}", type=id_in("note_type_concept_id")),
-            not_before(_time("note"), _visit_end, where=all_of(_is_summary, _in_a_visit)),
+            not_before(time_of("note"), visit_end, where=all_of(_is_summary, in_a_visit)),
             {"text_value": text("note_text")},
             needs=["visit_occurrence"],
         ),
+        *_OTHER_RULES,
     ],
 )

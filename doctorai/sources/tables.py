@@ -21,7 +21,7 @@ import pyarrow.csv
 
 from ..errors import InputError
 from .finding import TABLE_FILE, PartitionedTable, are_parts, find_files, partitions  # noqa: F401
-from .quotes import first_open_quote, unquoted
+from .quotes import escapes_quotes, first_open_quote, unquoted
 from doctorai.sources.table_base import (  # noqa: F401
     HEADER_LINES,
     MAX_LINE_BYTES,
@@ -87,7 +87,9 @@ class TextTable(Table):
             ]
         self.header_line, self.separator, names = max(candidates, key=lambda line: header_score(line[2], expected))
         self.columns, self.attrs = [name.strip() for name in names], _noted_attrs(file)
-        self._may_be_dump = self.separator in "\t|" and '"' not in lines[self.header_line - 1]
+        with reading(file):
+            self._escapes = escapes_quotes(file, self.separator)
+        self._may_be_dump = self.separator in "\t|" and not self._escapes and '"' not in lines[self.header_line - 1]
         self._quotes_checked = False
         self.header_line += any(map(_RULE.fullmatch, lines[self.header_line :][:1]))
 
@@ -133,6 +135,7 @@ class TextTable(Table):
             pyarrow.csv.ParseOptions(
                 delimiter=self.separator,
                 quote_char='"' if quoted else False,
+                escape_char="\\" if self._escapes else False,
                 newlines_in_values=quoted,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_uneven_line,

@@ -27,7 +27,7 @@ def _mixes_times(column: pd.Series) -> bool:
     if column.dtype != object or pd.api.types.infer_dtype(column) in ("string", "integer", "floating", "boolean"):
         return False
     kinds = {
-        (hasattr(value, "hour"), getattr(value, "tzinfo", None) is None) if isinstance(value, date) else None
+        (hasattr(value, "hour"), str(getattr(value, "tzinfo", None))) if isinstance(value, date) else None
         for value in column.dropna()
     }
     return len(kinds) > 1

@@ -5,6 +5,6 @@ from setuptools import setup
 settings = ConfigParser()
 settings.read("settings.ini")
 setup(
-    install_requires=settings["requirements"]["install"].split(),
-    extras_require={extra: packages.split() for extra, packages in settings["extras"].items()},
+    install_requires=settings["requirements"]["install"].strip().splitlines(),
+    extras_require={extra: packages.strip().splitlines() for extra, packages in settings["extras"].items()},
 )

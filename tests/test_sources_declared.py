@@ -201,7 +201,7 @@ def test_open_data_has_its_published_counts(shared_data, name):
 @pytest.mark.parametrize("name, pattern", [("synthea-100", "conditions*"), ("desynpuf", "*/*Inpatient*")])
 def test_open_data_agrees_with_pandas(shared_data, name, pattern):
     table = pd.concat(pd.read_csv(file, dtype=str) for file in (shared_data / name).glob(pattern))
-    pairs = table.melt(["PATIENT" if "PATIENT" in table else "DESYNPUF_ID"], table.filter(regex="^CODE|^ICD9_DGNS"))
+    pairs = table.melt(["PATIENT" if "PATIENT" in table else "DESYNPUF_ID"], table.filter(regex="^CODE|ICD9_DGNS"))
     events = read_events(shared_data / name)
     events = events[events.code.str.startswith("DIAGNOSIS")]
     found = zip(events.subject_id, events.code.str.rpartition("//")[2], strict=True)

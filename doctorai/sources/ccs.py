@@ -8,6 +8,7 @@ __all__ = ['Names', 'ccs_table', 'ccsr_table', 'Hierarchy', 'built_in']
 # %% ../../nbs/sources/ccs.ipynb #756b9386
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
@@ -79,8 +80,10 @@ class Hierarchy:
     def __init__(self, groups: Mapping[str, str]) -> None:
         self.groups = groups
         self.shared: Names = {}  # Empty where the codes below disagree
+        self.below = Counter[str]()
         for code, group in groups.items():
             for parent in _ancestors(code):
+                self.below[parent] += 1
                 self.shared[parent] = group if self.shared.get(parent, group) == group else ""
 
     def group(self, code: str, newer: bool = True) -> str | None:
@@ -88,7 +91,7 @@ class Hierarchy:
         if code in self.groups or code in self.shared or not (newer and code.startswith(ICD10)):
             return self.groups.get(code) or self.shared.get(code) or None
         for parent in _ancestors(code):
-            if parent in self.shared or parent in self.groups:
+            if self.below[parent] > 1 or parent in self.groups:
                 return self.shared.get(parent, self.groups.get(parent)) or None
         return None
 

@@ -34,12 +34,25 @@ from doctorai.sources.schema import (
 # %% ../../nbs/sources/desynpuf.ipynb #e6399989
 _ended = latest(at("clm_thru_dt"), at("nch_bene_dschrg_dt"))
 _first_segment = negation(among("segment", "2"))  # A long claim goes on in a second row
-_DIAGNOSES = [f"icd9_dgns_cd_{place}" for place in range(1, 11)]
-_PROCEDURES = [f"icd9_prcdr_cd_{place}" for place in range(1, 7)]
-_CLAIMS = {
-    "inpatient_claims": (_DIAGNOSES, _PROCEDURES),
-    "outpatient_claims": (_DIAGNOSES, _PROCEDURES),
-    "carrier_claims": (_DIAGNOSES[:8], []),
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}_{place}" for place in range(1, count + 1)]
+
+
+_DIAGNOSIS, _PROCEDURE, _SERVICE = "DIAGNOSIS//ICD//9", "PROCEDURE//ICD//9", "PROCEDURE//HCPCS"
+_INSTITUTIONAL = {
+    _DIAGNOSIS: [*_numbered("icd9_dgns_cd", 10), "admtng_icd9_dgns_cd"],
+    _PROCEDURE: _numbered("icd9_prcdr_cd", 6),
+    _SERVICE: _numbered("hcpcs_cd", 45),
+}
+_CLAIMS = {  # The columns of each system of codes
+    "inpatient_claims": _INSTITUTIONAL,
+    "outpatient_claims": _INSTITUTIONAL,
+    "carrier_claims": {
+        _DIAGNOSIS: _numbered("icd9_dgns_cd", 8) + _numbered("line_icd9_dgns_cd", 13),
+        _SERVICE: _numbered("hcpcs_cd", 13),
+    },
 }
 
 
@@ -48,12 +61,14 @@ def _layout(name: str, required: str, optional: str = "", visit: str | None = No
 
 
 def _claims(name: str) -> Layout:
-    optional = ["segment", "clm_admsn_dt", "nch_bene_dschrg_dt", *_DIAGNOSES[1:], *_PROCEDURES]
-    return _layout(name, f"clm_id clm_thru_dt {_DIAGNOSES[0]}", " ".join(optional), "clm_id")
+    first, *others = (column for columns in _CLAIMS[name].values() for column in columns)
+    optional = ["segment", "clm_admsn_dt", "nch_bene_dschrg_dt", *others]
+    return _layout(name, f"clm_id clm_thru_dt {first}", " ".join(optional), "clm_id")
 
 
-def _coded(kind: str, prefix: str, table: str, column: str) -> Rule:
-    return Rule(kind, table, spell(prefix + "//ICD//9//{code}", code=bare_code(column)), _ended, where=filled(column))
+def _coded(table: str, system: str, column: str) -> Rule:
+    kind = "diagnoses" if system == _DIAGNOSIS else "procedures"
+    return Rule(kind, table, spell(system + "//{code}", code=bare_code(column)), _ended, where=filled(column))
 
 
 def _died(rows: Rows, data: Context) -> np.ndarray:
@@ -80,8 +95,12 @@ DESYNPUF = Source(
         Rule(None, "beneficiaries", named("bene_race_cd", _RACES), once="race"),
         Rule(None, "inpatient_claims", spell(HOSPITAL_ADMISSION), at("clm_admsn_dt"), where=_first_segment),
         Rule(None, "inpatient_claims", spell(HOSPITAL_DISCHARGE), _ended, where=_first_segment),
-        *(_coded("diagnoses", "DIAGNOSIS", table, column) for table in _CLAIMS for column in _CLAIMS[table][0]),
-        *(_coded("procedures", "PROCEDURE", table, column) for table in _CLAIMS for column in _CLAIMS[table][1]),
+        *(
+            _coded(table, system, column)
+            for table, systems in _CLAIMS.items()
+            for system, columns in systems.items()
+            for column in columns
+        ),
         Rule("medications", "prescriptions", spell("MEDICATION//NDC//{prod_srvc_id}"), at("srvc_dt")),
     ],
     synthetic=True,

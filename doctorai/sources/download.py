@@ -6,9 +6,12 @@
 __all__ = ['DOWNLOADS', 'Download', 'download']
 
 # %% ../../nbs/sources/download.ipynb #f8a1172c
+import hashlib
 import os
+import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
@@ -26,6 +29,8 @@ class Download:
     address: str  # Of its folder
     files: tuple[str, ...]
     credit: str
+    sums: Mapping[str, str] = field(default_factory=dict)  # SHA-256, by file
+    sums_file: str | None = None  # The publisher's own list of them
 
 
 _MIMIC3 = "ADMISSIONS PATIENTS ICUSTAYS DIAGNOSES_ICD PROCEDURES_ICD PRESCRIPTIONS LABEVENTS CHARTEVENTS"
@@ -45,18 +50,24 @@ DOWNLOADS = {
         "https://physionet.org/files/mimiciii-demo/1.4/",
         ("LICENSE.txt", *(f"{table}.csv" for table in _MIMIC3.split())),
         "Johnson, Pollard and Mark 2019, doi 10.13026/C2HM2Q; ODbL 1.0",
+        sums_file="SHA256SUMS.txt",
     ),
     "mimic4-demo": Download(
         "mimic4",
         "https://physionet.org/files/mimic-iv-demo/2.2/",
         ("LICENSE.txt", *(f"{table}.csv.gz" for table in _MIMIC4.split())),
         "Johnson et al. 2023, doi 10.13026/dp1f-ex47; ODbL 1.0",
+        sums_file="SHA256SUMS.txt",
     ),
     "physionet2012": Download(
         "physionet2012",
         "https://physionet.org/files/challenge-2012/1.0.0/",
         ("Outcomes-a.txt", "set-a.tar.gz"),
         "Silva, Moody, Scott, Celi and Mark, PhysioNet/CinC Challenge 2012",
+        sums={
+            "Outcomes-a.txt": "2613ea60ccda29f87571a7d6b09ad130858a8ccd66325bd073365925026883c2",
+            "set-a.tar.gz": "8cb250f179cd0952b4b9ebcf8954b63d70383131670fac1cfee13deaa13ca920",
+        },
     ),
 }
 
@@ -74,7 +85,24 @@ def _fetch(address: str, file: Path) -> None:
             raise HTTPException(f"it stopped after {saved.tell():,} of {size:,} bytes")
         print(f"{file.name}: {saved.tell() / 1e6:.1f} MB, complete", file=sys.stderr)
 
-# %% ../../nbs/sources/download.ipynb #ba05595b
+# %% ../../nbs/sources/download.ipynb #720a444e
+def _check_sums(wanted: Download, folder: Path, remedy: str) -> None:
+    sums = dict(wanted.sums)
+    if wanted.sums_file:
+        lines = (folder / wanted.sums_file).read_text("latin-1")
+        sums |= {file: digest for digest, file in re.findall(r"(?m)^([0-9a-f]{64}) [ *]?(?:\./)?(.+)$", lines)}
+        (folder / wanted.sums_file).unlink()
+        if not sums.keys() & wanted.files:
+            raise InputError(f"{wanted.sums_file} lists none of the files; it may be a proxy's page: {remedy}.")
+    for file in wanted.files:
+        if file not in sums:
+            print(f"{file}: its publisher gives no checksum", file=sys.stderr)
+            continue
+        with (folder / file).open("rb") as saved:
+            if hashlib.file_digest(saved, "sha256").hexdigest() != sums[file]:
+                raise InputError(f"{file} does not match its checksum, so it was damaged or changed: {remedy}.")
+
+# %% ../../nbs/sources/download.ipynb #9586997f
 def download(
     name: str,  # One of `DOWNLOADS`
     folder: str | Path | None = None,  # Gets a folder `name`; `doctorai` in your cache folder by default
@@ -92,11 +120,12 @@ def download(
         )
     remedy = f"try again, or save the files at {wanted.address} in a folder yourself"
     with written_whole(target) as temporary:
-        for file in wanted.files:
+        for file in filter(None, (wanted.sums_file, *wanted.files)):
             try:
                 _fetch(wanted.address + file, temporary / file)
             except (OSError, HTTPException) as error:
                 raise InputError(f"{file} could not be fetched ({error}): {remedy}.") from None
+        _check_sums(wanted, temporary, remedy)
         try:
             for _ in stream_events(temporary, source=wanted.source, kinds="all"):
                 pass

@@ -16,7 +16,10 @@ from doctorai.sources.declarations import (
     all_of,
     among,
     discharge,
+    either,
     filled,
+    id_in,
+    known,
     named,
     negation,
     number,
@@ -50,7 +53,38 @@ def _diagnosis(column: str) -> Rule:
     code = spell("DIAGNOSIS//ICD//9//{code}", code=lambda rows, data: recode(rows.text(column), _restored))
     return _rule("diagnoses", code, _given(column))
 
-# %% ../../nbs/sources/uci.ipynb #f45e009d
+# %% ../../nbs/sources/uci.ipynb #1bd12196
+_ADMISSION_TYPES = {"EMERGENCY": "1", "URGENT": "2", "ELECTIVE": "3", "NEWBORN": "4", "TRAUMA CENTER": "7",
+                    "UNKNOWN": "5 6 8"}  # fmt: skip
+_ADMISSION_SOURCES = {
+    "PHYSICIAN REFERRAL": "1", "CLINIC REFERRAL": "2", "HMO REFERRAL": "3", "HOSPITAL": "4",
+    "SKILLED NURSING FACILITY": "5", "OTHER FACILITY": "6", "EMERGENCY ROOM": "7", "COURT OR LAW ENFORCEMENT": "8",
+    "CRITICAL ACCESS HOSPITAL": "10", "NORMAL DELIVERY": "11", "PREMATURE DELIVERY": "12", "SICK BABY": "13",
+    "EXTRAMURAL BIRTH": "14", "ANOTHER HOME HEALTH AGENCY": "18", "SAME HOME HEALTH AGENCY": "19",
+    "THIS HOSPITAL, ON ANOTHER CLAIM": "22", "BORN IN THIS HOSPITAL": "23", "BORN ELSEWHERE": "24",
+    "AMBULATORY SURGERY CENTER": "25", "HOSPICE": "26", "UNKNOWN": "9 15 17 20 21",
+}  # fmt: skip
+_DESTINATIONS = {
+    "SHORT-TERM HOSPITAL": "2", "SKILLED NURSING FACILITY": "3", "INTERMEDIATE CARE FACILITY": "4",
+    "OTHER INPATIENT CARE": "5", "HOME HEALTH SERVICE": "6", "LEFT AGAINST ADVICE": "7", "HOME IV PROVIDER": "8",
+    "INPATIENT OF THIS HOSPITAL": "9", "NEONATAL AFTERCARE": "10", "STILL A PATIENT": "12", "HOSPICE AT HOME": "13",
+    "HOSPICE FACILITY": "14", "SWING BED": "15", "OUTPATIENT CARE ELSEWHERE": "16", "OUTPATIENT CARE HERE": "17",
+    "REHABILITATION": "22", "LONG-TERM CARE HOSPITAL": "23", "MEDICAID NURSING FACILITY": "24",
+    "FEDERAL FACILITY": "27", "PSYCHIATRIC CARE": "28", "CRITICAL ACCESS HOSPITAL": "29", "OTHER INSTITUTION": "30",
+    "UNKNOWN": "18 25 26",
+}  # fmt: skip
+_HOME, _DIED_IN_HOSPITAL, _DIED_ELSEWHERE = "1", ("11", "20"), ("19", "21")
+
+
+def _numbered(prefix: str, column: str, names: dict[str, str], *absent: str) -> Rule:
+    name = named(column, {one: name for name, numbers in names.items() for one in numbers.split()})
+    code = spell(prefix + "//{name}", name=either(known(name), name, id_in(column)))
+    return _rule("other", code, _given(column, *absent))
+
+# %% ../../nbs/sources/uci.ipynb #8990d045
+_WORDS = {"age": "AGE", "weight": "WEIGHT", "payer_code": "PAYER", "medical_specialty": "SPECIALTY",
+          "change": "DIABETES_DRUGS_CHANGED", "diabetesMed": "DIABETES_DRUGS_PRESCRIBED"}  # fmt: skip
+_NUMBERED = ("admission_type_id", "admission_source_id", "discharge_disposition_id")
 _DIAGNOSES = ("diag_1", "diag_2", "diag_3")
 _LABS = ("max_glu_serum", "A1Cresult")
 _COUNTS = ("time_in_hospital", "num_lab_procedures", "num_procedures", "num_medications", "number_outpatient",
@@ -66,7 +100,7 @@ UCI = Source(
     tables={
         "diabetic_data": Layout(
             " ".join(["patient_nbr", "encounter_id", *_DIAGNOSES]),
-            " ".join(["race", "gender", "age", "discharge_disposition_id", *_LABS, *_COUNTS, *_DRUGS]),
+            " ".join(["race", "gender", *_WORDS, *_NUMBERED, *_LABS, *_COUNTS, *_DRUGS]),
             visit="encounter_id",
         )
     },
@@ -74,12 +108,21 @@ UCI = Source(
         _fact("gender", named("gender", {"FEMALE": "GENDER//F", "MALE": "GENDER//M"})),
         _fact("race", spell("RACE//{race}", race=upper("race"))),
         _rule(None, spell(HOSPITAL_ADMISSION)),
-        _rule(None, discharge(among("discharge_disposition_id", "11", "20"))),
+        _rule(None, discharge(among("discharge_disposition_id", *_DIED_IN_HOSPITAL))),
         *map(_diagnosis, _DIAGNOSES),
         *(_rule("medications", spell(f"MEDICATION//{drug}"), _given(drug, "NO")) for drug in _DRUGS),
         *(_rule("measurements", spell(f"LAB//{lab}//{{{lab}}}"), _given(lab, "NONE")) for lab in _LABS),
         *(_rule("measurements", spell(f"STAY//{name}"), _given(name), numeric_value=number(name)) for name in _COUNTS),
-        _rule("other", spell("AGE//{age}"), _given("age")),
+        *(_rule("other", spell(f"{prefix}//{{{column}}}"), _given(column)) for column, prefix in _WORDS.items()),
+        *(
+            _rule("other", spell(f"DOSE//{drug}//{{way}}", way=upper(drug)), among(drug, "UP", "DOWN"))
+            for drug in _DRUGS
+        ),
+        _numbered("ADMISSION_TYPE", "admission_type_id", _ADMISSION_TYPES),
+        _numbered("ADMITTED_FROM", "admission_source_id", _ADMISSION_SOURCES),
+        _numbered(
+            "DISCHARGED_TO", "discharge_disposition_id", _DESTINATIONS, _HOME, *_DIED_IN_HOSPITAL, *_DIED_ELSEWHERE
+        ),
     ],
     clock="visit_order",
 )

@@ -48,7 +48,14 @@ class Assessment(Evidence):
             r2, days = (interval_text(*figure) for figure in self.gaps[["value", "low", "high"]].to_numpy()[:2])
             lines.append(f"Time to the next visit, given a return: R2 of log days {r2}; median error in days {days}.")
         bullets = (fill(line, 110, initial_indent="- ", subsequent_indent="  ") for line in lines)
-        return "\n".join([repr(self.comparison), "", verdict.headline, *bullets])
+        return "\n".join(
+            [
+                repr(self.comparison),
+                "",
+                fill(verdict.headline, 110, break_long_words=False, break_on_hyphens=False),
+                *bullets,
+            ]
+        )
 
     def __repr__(self) -> str:
         return self.text()
@@ -61,6 +68,7 @@ class Assessment(Evidence):
                 for name in ("model", "mode", "scored", "patients", "predictions", "threshold")
             },
             "verdict": asdict(self.verdict),
+            "leaks": [asdict(leak) for leak in self.leaks],
             "metrics": json.loads(self.metrics.to_json()),
             "intervals": _by_name(self.intervals[["low", "high"]]),
             "comparison": _records(self.comparison),

@@ -30,6 +30,7 @@ class Profile:
     record_size: Histogram | None  # Of different codes per patient
     values: dict[str, Histogram]
     scores: Histogram | None
+    in_celsius: bool = True  # Whether degrees Fahrenheit were converted; not in a saved model of format 1
 
     @classmethod
     def from_events(
@@ -62,7 +63,9 @@ class Profile:
         "The profile that `to_json` described."
         size, scores = (saved[name] and Histogram(**saved[name]) for name in ("record_size", "scores"))
         values = {code: Histogram(**each) for code, each in saved["values"].items()}
-        return cls(saved["patients"], saved["codes"], saved["unfamiliar"], size, values, scores)
+        return cls(
+            saved["patients"], saved["codes"], saved["unfamiliar"], size, values, scores, saved.get("in_celsius", False)
+        )
 
 
 def _unfamiliar_shares(counted: Tally, is_unfamiliar: np.ndarray) -> np.ndarray:
@@ -97,11 +100,23 @@ def _check_codes(profile: Profile, counted: Tally) -> Iterator[_Check]:
     yield from zip(["code"] * len(old), profile.codes, before, after, sizes, p_values, strict=True)
 
 
+def _slack(check: str, histogram: Histogram) -> float:
+    if check == "record size":
+        return max(1, histogram.middle / 10)
+    return max(abs(histogram.middle) / 200, float(np.ptp(histogram.edges or [0])) / 10)
+
+
 def _check_values(check: str, name: str, histogram: Histogram | None, values: np.ndarray) -> Iterator[_Check]:
     if histogram and len(values) >= SMALL_CELL:
         old, new = np.array(histogram.counts), histogram.count(values)
+        middle, slack = typical_value(np.sort(values)), _slack(check, histogram)
+        has_moved = abs(middle - histogram.middle) > slack
+        if has_moved and not histogram.edges and old[0] >= 100:  # Nearly every training patient had the one value
+            old, new = np.append(old, 0), np.bincount(np.abs(values - histogram.middle) > slack, minlength=2)
         size = np.abs(old / old.sum() - new / new.sum()).sum() / 2
-        yield check, name, histogram.middle, typical_value(np.sort(values)), size, float(_p_value(old, new))
+        if not has_moved:
+            size = min(size, histogram.moved(values, slack))
+        yield check, name, histogram.middle, middle, size, float(_p_value(old, new))
 
 # %% ../../nbs/evaluation/drift.ipynb #733fc404
 def _sentences(drifted: pd.DataFrame, profile: Profile, counted: Tally) -> Iterator[str]:
@@ -111,6 +126,11 @@ def _sentences(drifted: pd.DataFrame, profile: Profile, counted: Tally) -> Itera
             if 0 < round(value * counted.n_patients) < SMALL_CELL
             else f"{value:.1%}"
         )
+
+    def change(check: str, histogram: Any, middle: float) -> str:
+        if abs(middle - histogram.middle) <= _slack(check, histogram):
+            return f"to another spread around much the same median, {middle:g}"
+        return f"from a median of {histogram.middle:g} to {middle:g}"
 
     for check, rows in drifted.sort_values("size", ascending=False).groupby("check"):
         old, new = rows.iloc[0][["training", "new"]]
@@ -125,12 +145,12 @@ def _sentences(drifted: pd.DataFrame, profile: Profile, counted: Tally) -> Itera
             changes = "; ".join(f"{name!r} from {before:.1%} to {share(after)}" for name, before, after in worst)
             yield f"The share of patients changed for {codes}: {changes}."
         elif check == "value":
-            changes = "; ".join(f"{name!r} from a median of {before:g} to {after:g}" for name, before, after in worst)
+            changes = "; ".join(f"{name!r} {change(check, profile.values[name], after)}" for name, _, after in worst)
             yield f"Values shifted for {codes}: {changes}. Check the units."
         elif check == "record size":
-            yield f"Records differ in size: the median patient has {new:.0f} different codes, and had {old:.0f}."
+            yield f"Records differ in size: a patient's number of codes went {change(check, profile.record_size, new)}."
         else:
-            yield f"The model's scores shifted: their median is {new:.3g}, and was {old:.3g} for validation patients."
+            yield f"The model's scores, beside the validation patients', went {change(check, profile.scores, new)}."
 
 # %% ../../nbs/evaluation/drift.ipynb #c017f558
 @dataclass(frozen=True)
@@ -148,7 +168,7 @@ def check_drift(
     subjects: Collection[str] | None = None,  # The ids of the patients to check; all by default
 ) -> Drift:
     "Compare new data with the profile. Nothing is checked with fewer than 22 patients."
-    counted, checks = tally(events, subjects), list[_Check]()
+    counted, checks = tally(events, subjects, profile.in_celsius), list[_Check]()
     if min(counted.n_patients, profile.patients) >= _FEWEST_PATIENTS:
         checks += _check_codes(profile, counted)
         checks += _check_values("record size", "", profile.record_size, counted.codes_per_patient())

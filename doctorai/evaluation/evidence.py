@@ -19,6 +19,7 @@ from .compare import Comparison, compare_predictions
 from .curves import net_benefit, recall_curve, threshold_curve
 from .fairness import MOST_GROUPS, Fairness, fairness
 from .intervals import bootstrap, intervals
+from .leaks import Leak
 from .metrics import KS, checked_threshold, headline_names, is_ranked_list, metric_names, statistic
 from .predictions import Predictions
 from .ranks import ranks
@@ -53,6 +54,7 @@ class Evidence:
     confusion: pd.DataFrame | None = None
     fairness: Fairness | None = None
     gaps: pd.DataFrame | None = None
+    leaks: list[Leak] = field(default_factory=list)  # Known only where the inputs are, as in `train` and `evaluate`
 
     @property
     def metrics(self) -> pd.Series:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..data.layout import FAHRENHEIT
 from ..errors import InputError
 from .predictions import Predictions, chunk_rows
 from .wording import SMALL_CELL
@@ -61,6 +62,7 @@ def _sampled_rows(subject: pd.Categorical, subjects: Collection[str] | None) -> 
 def tally(
     events: pd.DataFrame,  # An event table
     subjects: Collection[str] | None = None,  # The ids of the patients to count; all by default
+    in_celsius: bool = True,  # Convert degrees Fahrenheit, as a model does
 ) -> Tally:
     "Count the codes and values of a sample of the patients."
     for column in ("subject_id", "code"):
@@ -75,6 +77,10 @@ def tally(
     means = np.full(len(pairs), np.nan, np.float32)
     if "numeric_value" in events:
         values = events["numeric_value"].iloc[rows].to_numpy(float, na_value=np.nan)
+        if in_celsius and "unit" in events:
+            unit = events["unit"].astype("category").array
+            is_fahrenheit = np.append(unit.categories.astype(str).str.lower().isin(FAHRENHEIT), False)
+            values = np.where(is_fahrenheit[unit.codes[rows]], (values - 32) / 1.8, values)
         is_measured = np.isfinite(values)
         sums, counts = (np.bincount(pair_of[is_measured], each, len(pairs)) for each in (values[is_measured], None))
         np.divide(sums, counts, out=means, where=counts > 0)
@@ -120,6 +126,13 @@ class Histogram:
         "How many of `values` fall in each bin."
         bins = np.searchsorted(self.edges, values.astype(np.float32), "right")
         return np.bincount(bins, minlength=len(self.edges) + 1)
+
+    def moved(self, values: np.ndarray, slack: float) -> float:
+        "The most patients, as a share, who crossed an edge upwards plus downwards, by more than `slack`."
+        ordered, edges = np.sort(values), np.array(self.edges)
+        below = np.cumsum(self.counts)[:-1] / sum(self.counts)
+        surely, perhaps = (np.searchsorted(ordered, edges + each) / len(ordered) for each in (-slack, slack))
+        return float((surely - below).max(initial=0) + (below - perhaps).max(initial=0))
 
 
 def typical_value(ordered: np.ndarray, quantile: float = 0.5) -> float:

@@ -15,7 +15,7 @@ import pandas as pd
 from .evidence import Evidence
 from .fairness import Fairness
 from .metrics import higher_is_better
-from .wording import SMALL_CELL, attribute_text, bounds_text, count_text, describe, metric_text
+from .wording import SMALL_CELL, attribute_text, count_text, describe, metric_text, share_text
 
 # %% ../../nbs/evaluation/verdict.ipynb #b1f3d98d
 ENOUGH_PATIENTS = 50
@@ -53,18 +53,33 @@ def _kind(evidence: Evidence) -> str:
     bounds = line[["difference_low", "difference_high"]] * (1 if higher_is_better(line.name[1]) else -1)
     return "better" if (bounds > 0).all() else "worse" if (bounds < 0).all() else "unclear"
 
+
+_FLOORS = {"r2": (0, "giving everyone these patients' average"), "auroc": (0.5, "tossing a coin")}
+
+
+def _below_floor(evidence: Evidence) -> str | None:
+    "The metric, if any, by which the model has not even matched a guess."
+    name = "r2" if evidence.mode == "regression" else evidence.headline.name[1]
+    return name if name in _FLOORS and evidence.metrics[name] < _FLOORS[name][0] else None
+
+
+def _interval(name: str, low: float, high: float, difference: bool = False) -> str:
+    if pd.isna(low) or pd.isna(high):
+        return "too few patients for an interval"
+    return f"95% interval {metric_text(name, low, difference)} to {metric_text(name, high, difference)}"
+
 # %% ../../nbs/evaluation/verdict.ipynb #accec3d4
 def _performance(evidence: Evidence) -> Iterator[str]:
     line = evidence.headline
     name = line.name[1]
-    value, bounds = metric_text(name, line["value"]), f"95% interval {bounds_text(name, line['low'], line['high'])}"
+    value, bounds = metric_text(name, line["value"]), _interval(name, line["low"], line["high"])
     if name.startswith("recall@"):
         where = "recorded at the next visit" if evidence.mode == "next-visit" else "that were true"
         yield f"On average, its {name.partition('@')[2]} likeliest codes held {value} of the codes {where} ({bounds})."
     elif name == "auroc":
         what = {"binary": "the outcome", "multiclass": "a given class"}.get(evidence.mode, "a given outcome")
         pair = f"Of two patients, one with {what} and one without, it gives the first the higher risk"
-        yield f"{pair} {line['value']:.0%} of the time (AUROC {value}, {bounds})."
+        yield f"{pair} {share_text(line['value'])} of the time (AUROC {value}, {bounds})."
     else:
         yield f"Its predictions are typically off by {value}, in the outcome's units (RMSE, {bounds})."
     if pd.notna(line["difference"]):
@@ -73,8 +88,8 @@ def _performance(evidence: Evidence) -> Iterator[str]:
         how = f"{BASELINES[rival]} ({rival!r})" if rival in BASELINES else repr(rival)
         reached = metric_text(name, line["value"] - line["difference"])
         difference = metric_text(name, line["difference"], difference=True) + unit
-        bounds = bounds_text(name, line["difference_low"], line["difference_high"], difference=True) or "unknown"
-        yield f"{which}, {how}, scored {reached}. The difference is {difference} (95% interval {bounds})."
+        bounds = _interval(name, line["difference_low"], line["difference_high"], difference=True)
+        yield f"{which}, {how}, scored {reached}. The difference is {difference} ({bounds})."
 
 
 def _in_use(evidence: Evidence) -> Iterator[str]:
@@ -85,17 +100,17 @@ def _in_use(evidence: Evidence) -> Iterator[str]:
             yield f"{start} almost no one."
         else:
             rows = "patients" if evidence.predictions == evidence.patients else "predictions"
-            found = f"{start} {flagged:.0%} of {rows} and find {recall:.0%} of the cases"
-            yield f"{found}; {precision:.0%} of the flags would be right."
+            found = f"{start} {share_text(flagged)} of {rows} and find {share_text(recall)} of the cases"
+            yield f"{found}; {share_text(precision)} of the flags would be right."
     table = evidence.breakdown
     if table is not None and {("novelty", "new"), ("novelty", "repeated")} <= set(table.index):
         new, repeated = table.loc["novelty", "new"], table.loc["novelty", "repeated"]
         if min(new["patients"], repeated["patients"]) >= SMALL_CELL:
-            found = f"It listed {repeated['value']:.0%} of the codes that a patient had had before"
+            found = f"It listed {share_text(repeated['value'])} of the codes that a patient had had before"
             beside = (
                 f" (the baseline: {repeated['baseline']:.0%} and {new['baseline']:.0%})" if "baseline" in new else ""
             )
-            yield f"{found} and {new['value']:.0%} of the new ones{beside}."
+            yield f"{found} and {share_text(new['value'])} of the new ones{beside}."
 
 # %% ../../nbs/evaluation/verdict.ipynb #e3dfe4a4
 _FAR = 0.05
@@ -116,7 +131,7 @@ def _calibration_fault(summary: pd.DataFrame, curve: pd.DataFrame) -> str:
     if surely_off.max() > (0 if named else _FAR):
         said, happened = curve.loc[surely_off.idxmax(), ["predicted", "observed"]]
         sentences = sentences or ["Its probabilities are off in part of their range."]
-        sentences.append(f"Where it said about {said:.0%}, it happened {happened:.0%} of the time.")
+        sentences.append(f"Where it said about {said:.0%}, it happened {share_text(happened)} of the time.")
     return " ".join(sentences)
 
 
@@ -154,8 +169,7 @@ def _why_too_few(evidence: Evidence) -> str:
     return f"Fewer than {SMALL_CELL} of the scored patients differ from the rest in what happened to them."
 
 
-def judge(evidence: Evidence) -> Verdict:
-    "Put the evidence into words."
+def _by_figures(evidence: Evidence) -> Verdict:
     kind, rival = _kind(evidence), evidence.headline["versus"]
     cautions = [_SEEN[evidence.split]] if evidence.split in _SEEN else []
     if kind == "too few":
@@ -172,8 +186,39 @@ def judge(evidence: Evidence) -> Verdict:
     cautions += _subgroup_cautions(evidence)
     if evidence.mode == "next-visit" and evidence.n_labels <= 30:
         cautions.append(f"With only {evidence.n_labels} different codes, a long list finds nearly all of them anyway.")
+    if name := _below_floor(evidence):
+        (floor, guess), (value, low, high) = _FLOORS[name], evidence.intervals.loc[name, ["value", "low", "high"]]
+        found = f"Its {describe(name)[0]} is {metric_text(name, value)} ({_interval(name, low, high)})"
+        found += f", where {guess} would score {floor}."
+        if name == "r2" and value < -1:
+            found += " Look for a mistyped outcome, or another unit, among the training patients."
+        if kind == "better" or (kind != "worse" and high < floor):
+            kind = "worse" if high < floor else "unclear"
+            return Verdict(kind, _HEADLINES[kind].format(guess), [found, *findings], cautions)
     if evidence.baselines == ["base rate"] and kind == "better":
         cautions.append("That baseline is a low bar. Before use, compare the model with the score that you use now.")
     beaten = "the simple baselines" if kind == "better" else "a simple baseline"
     beaten = BASELINES.get(rival, "the baseline") if len(evidence.baselines) == 1 else beaten
     return Verdict(kind, _HEADLINES[kind].format(beaten), findings, cautions)
+
+# %% ../../nbs/evaluation/verdict.ipynb #35faca70
+def judge(evidence: Evidence) -> Verdict:
+    "Put the evidence into words."
+    verdict = _by_figures(evidence)
+    if not evidence.leaks:
+        return verdict
+    first, *others = evidence.leaks
+    answer = "the outcome" if first.label is None else f"the outcome {first.label!r}"
+    score = f"has an AUROC of {first.value:.3f}"
+    if first.metric == "r2":
+        score = f"explains {share_text(first.value)} of the variation in the outcome's ranks"
+    findings = [
+        f"By itself it {score}. If it is recorded after the outcome, or made from it, remove it and train again: "
+        "the figures here would not hold in use. If it is truly known beforehand, it may serve without a model."
+    ]
+    if others:
+        more = f", and {len(others) - 3:,} more" * (len(others) > 3)
+        findings.append(f"Nearly as telling: {', '.join(repr(leak.input) for leak in others[:3])}{more}.")
+    findings += [verdict.headline] * (verdict.kind == "too few") + verdict.findings
+    headline = f"Likely leak: the input {first.input!r} alone all but gives {answer}."
+    return Verdict("likely leak", headline, findings, verdict.cautions)

@@ -24,8 +24,8 @@ nav { display: flex; flex-wrap: wrap; gap: .2rem 1.1rem; font-size: .9rem; }
 .banner { background: #fff4d6; border: 1px solid #e0b341; border-radius: .4rem; padding: .5rem .9rem; }
 #verdict { margin: 1.2rem 0; padding: 1rem 1.2rem .7rem; border-left: .4rem solid #b87d00; background: #fdf9ee; }
 #verdict.better { border-color: #00805e; background: #f0f9f5; }
-#verdict.worse { border-color: #b83c00; background: #fdf2ec; }
-#verdict h2 { margin: 0; padding: 0; border: 0; } #verdict h3 { margin-top: 1rem; }
+#verdict.worse, #verdict.leak { border-color: #b83c00; background: #fdf2ec; }
+#verdict h2 { overflow-wrap: anywhere; margin: 0; padding: 0; border: 0; } #verdict h3 { margin-top: 1rem; }
 .scroll { overflow-x: auto; margin: .7rem 0; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: .4rem .6rem; text-align: right; vertical-align: top; border-bottom: 1px solid #e5e8ed; }

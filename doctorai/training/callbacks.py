@@ -19,6 +19,7 @@ from fastai.callback.core import Callback, CancelFitException
 from tqdm.auto import tqdm
 
 from ..errors import InputError
+from ..files import refuse_to_lose, write_durably
 from .ranks import rank
 
 # %% ../../nbs/training/callbacks.ipynb #df30397b
@@ -45,12 +46,14 @@ class History(AfterTraining):
 
     def __init__(self, file: str | Path | None = None):  # A CSV file to keep up to date
         self.file = file
+        if file and rank() == 0:
+            refuse_to_lose(file, "a training history")
         self.records: list[dict[str, Any]] = []
 
     def after_trained_epoch(self, record: dict[str, Any]) -> None:
         self.records.append({"epoch": len(self.records) + 1, **record})
         if self.file and rank() == 0:
-            self.table().to_csv(self.file, index=False)
+            write_durably(self.file, self.table().to_csv(index=False).encode(), "a training history")
 
     def table(self) -> pd.DataFrame:
         "A row for each epoch so far."

@@ -8,9 +8,9 @@ __all__ = ['demo']
 # %% ../../nbs/workflows/demo.ipynb #689c12c3
 from pathlib import Path
 
-from ..files import in_use, refuse_to_lose
+from ..files import in_use, refuse_to_lose, stamp_of
 from ..sources.synthetic import synthetic_events
-from ..training.saving import load_model
+from ..training.saving import MANIFEST, load_model
 from .fit import Log
 from .predict import PREDICTIONS, write_table
 from .progress import Progress
@@ -23,7 +23,11 @@ def demo(out: str | Path = "demo", overwrite: bool = False, log: Log = print) ->
     with in_use(out, "demo"):
         for folder in (out, out / "mortality"):
             Progress(folder, {}).is_finished(False, overwrite)  # Both are checked before either is trained
-        refuse_to_lose(out / "predictions.csv", PREDICTIONS)
+        table = out / "predictions.csv"
+        is_unstamped = table.is_file() and not stamp_of(table).exists() and (out / MANIFEST).exists()
+        if overwrite and is_unstamped and b'\n"synthetic-000001",1,' in table.read_bytes():
+            table.unlink()  # The demo's own, which came here without its hidden stamp
+        refuse_to_lose(table, PREDICTIONS)
         _both_models(out, overwrite, log)
 
 

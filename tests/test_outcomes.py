@@ -46,7 +46,9 @@ def test_labels_and_later_events_change_no_input(window, step):
     other = outcome_cohort(pd.concat([later, EVENTS[past]]), flipped.sample(frac=1), window, step)
     assert cohort.task.layout == other.task.layout
     for split, samples in cohort.splits.items():
-        assert_same_batches(inputs_of(samples), inputs_of(other[split]))
+        same_order = pd.Index(other[split].about["subject_id"]).get_indexer(samples.about["subject_id"])
+        assert_same_batches(inputs_of(samples), inputs_of(other[split].take(same_order)))
+    assert_same_batches(inputs_of(cohort["train"]), inputs_of(other["train"]))
 
 
 def test_buckets_hold_the_means_that_pandas_gives():
@@ -123,7 +125,7 @@ def test_nothing_after_a_ready_tasks_prediction_time_changes_its_input(task, see
     own = events[events["subject_id"] == subject].astype({"code": str})
     is_mark = own["code"].str.contains("ADMISSION|DISCHARGE")
     later = own[(own["time"] > cut) & ~is_mark]
-    future = later.assign(code=rng.permutation(later["code"]), numeric_value=later["numeric_value"] * 3)
+    future = later.assign(code=rng.permutation(later["code"].tolist()), numeric_value=later["numeric_value"] * 3)
     future["time"] = cut + pd.to_timedelta(rng.integers(1, 10**11, len(future)), "us")
     changed = pd.concat([own.drop(later.index), future[~future["code"].str.startswith("MEDS")].sample(frac=0.7)])
     changed["code"] = changed["code"].replace("HOSPITAL_DISCHARGE", "HOSPITAL_DISCHARGE//DIED")
@@ -175,9 +177,8 @@ def test_ready_labels_equal_those_taken_straight_from_mimic(shared_data):
     assert outcomes_of(timeline, "los-7") == (hours > 168).to_dict()
     stays = stays.sort_values("admittime")
     wait = stays.groupby("subject_id")["admittime"].shift(-1) - stays["dischtime"]
-    followed = stays["dischtime"] + pd.Timedelta(days=30) <= stays["dischtime"].max()
     alive = stays["hospital_expire_flag"] == 0
-    assert outcomes_of(timeline, "readmission") == (wait <= pd.Timedelta(days=30))[alive & followed].to_dict()
+    assert outcomes_of(timeline, "readmission") == (wait <= pd.Timedelta(days=30))[alive].to_dict()
 
 
 def test_a_ready_task_answers_for_every_subject():
@@ -185,7 +186,8 @@ def test_a_ready_task_answers_for_every_subject():
     newcomer = pd.DataFrame({"subject_id": ["no stay"], "code": ["GENDER//F"]})
     answers = fitted_trees(cohort).predict(pd.concat([newcomer, events]))
     assert answers["subject_id"].unique().tolist() == ["no stay", *events["subject_id"].unique()]
-    assert answers.iloc[0, 1:].isna().all() and answers.attrs["left_out"]["patients with no stay"] >= 1
+    assert answers.iloc[0, 1:3].isna().all() and "no stay" in answers["reason"][0]
+    assert answers.attrs["left_out"]["patients with no stay"] >= 1
 
 
 def stays_table(extra, visit_ids=False):
@@ -212,8 +214,14 @@ def test_a_death_counts_however_it_is_recorded():
     events["time"] = (
         events["time"].astype(str).where(events["code"] != "MEDS_DEATH", events["time"].dt.date.astype(str))
     )
-    events.loc[(events["subject_id"] == 39) & (events["code"] == "HOSPITAL_DISCHARGE"), "code"] += "//DIED"
-    assert outcome_cohort(events, "mortality").table().loc["train", "cases"] == 13
+    assert outcome_cohort(events, "mortality").table().loc["train", "cases"] == 12
+    is_discharge = events["code"] == "HOSPITAL_DISCHARGE"
+    home = events.assign(
+        code=events["code"].mask(is_discharge & (events["subject_id"] < 5), "HOSPITAL_DISCHARGE//HOME")
+    )
+    assert outcome_cohort(home, "mortality").table().loc["train", "cases"] == 7  # They went home, and died that day
+    events.loc[is_discharge & events["subject_id"].isin([0, 39]), "code"] += "//Expired"
+    assert outcome_cohort(events, "mortality").table().loc["train", "cases"] == 2  # The table marks its deaths
 
 
 def test_stays_and_labels_that_are_not_read_are_counted():
@@ -225,13 +233,20 @@ def test_stays_and_labels_that_are_not_read_are_counted():
         asked(cohort.task, EVENTS.assign(subject_id="0" + EVENTS["subject_id"]), LABELS["binary"])
 
 
-@pytest.mark.parametrize("task", ["mortality", "readmission"])
-def test_a_stay_that_has_just_begun_is_not_predicted_or_scored(task):
+def test_a_stay_that_has_just_begun_is_not_predicted_or_scored():
     begun = pd.DataFrame({"subject_id": "new", "time": START, "code": ["HOSPITAL_ADMISSION", "ICU_ADMISSION"]})
-    task = icu(task)[1].task
-    for make in (task.labelled, task.unlabelled):
+    death, readmission = icu("mortality")[1].task, icu("readmission")[1].task
+    for task, make in [
+        (death, death.labelled),
+        (readmission, readmission.labelled),
+        (readmission, readmission.unlabelled),
+    ]:
         with pytest.raises(dai.InputError, match="No stay here can be predicted"):
             make(task.timeline(begun), None, Counter())
+    answer = fitted_trees(icu("mortality")[1]).predict(begun)
+    assert answer["probability"].isna().all() and list(answer["reason"]) == [
+        "the record stops before the window is over"
+    ]
 
 
 def test_a_model_reads_the_kinds_that_it_learnt_from(tmp_path):

@@ -6,19 +6,27 @@
 __all__ = ['MAX_ATTRIBUTE_VALUES', 'SPLIT_NAMES', 'Encoded', 'Task', 'attributes_of', 'Cohort']
 
 # %% ../../nbs/data/cohort.ipynb #9aa6da3a
+import json
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .layout import Layout
+from .layout import Layout, Steps
+from .needs import missing_inputs, refuse_other_units
 from .samples import Samples
-from .splits import SplitRule
+from .spellings import as_known, spellings_of
+from .splits import Patients, SplitRule, patients_of
 from .timeline import Timeline
-from ..errors import InputError
+from ..errors import InputError, examples
+from ..sources.account import Account
+from ..sources.conventions import Conventions
 from ..sources.read import kinds_among, read_events
+from ..sources.schema import RESERVED, code_kinds
 
 # %% ../../nbs/data/cohort.ipynb #1b4605a2
 class Encoded(NamedTuple):
@@ -26,6 +34,7 @@ class Encoded(NamedTuple):
 
     samples: Samples
     rows: np.ndarray
+    reasons: np.ndarray | None = None  # For each sample to predict: why it cannot be answered, or an empty text
 
 
 @dataclass
@@ -39,9 +48,46 @@ class Task:
     split_rule: SplitRule
     kinds: list[str] = field(default_factory=list, kw_only=True)  # What was read, if from a source such as MIMIC
 
+    conventions: dict[str, Any] | None = field(default=None, kw_only=True)  # How the training tables were read
+    facts: list[str] = field(default_factory=list, kw_only=True)  # From `facts_in_visits`
+    gaps: dict[str, float] | None = field(default=None, kw_only=True)  # From `fit_gaps`
+    descriptions: dict[str, str] = field(default_factory=dict, kw_only=True)  # Of codes, where the source gave them
+    version: int = field(default=2, kw_only=True)  # The format in which it was first saved
+
+    @cached_property
+    def reading(self) -> Conventions | None:
+        "How to read new tables as the training ones were."
+        return None if self.conventions is None else Conventions(**self.conventions)
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return {*self.layout.known_codes, *self.labels}
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        return spellings_of(self.layout.known_codes)
+
+    def spell(self, codes: Iterable[str]) -> list[str]:
+        "Each code as the model knows it."
+        return [code if code in self._known else as_known([code], self._spellings)[0] for code in codes]
+
+    def remember(self, timeline: Timeline, labels: pd.DataFrame | None) -> None:
+        "Keep how the training tables were read, for the codes that the model knows and no others."
+        attrs = timeline.events.attrs
+        self.kinds, spelled = list(attrs.get("kinds", ())), timeline.events["code"].cat.categories
+        known = spelled[code_kinds(spelled).str.upper().isin(RESERVED)].tolist()
+        known += [code for code, ours in zip(spelled, self.spell(spelled), strict=True) if ours in self._known]
+        conventions = Conventions.of(timeline.events if len(spelled) else None, labels).keeping(known)
+        self.conventions = json.loads(json.dumps(asdict(conventions)))
+        self.descriptions = {code: text for code, text in attrs.get("descriptions", {}).items() if code in self._known}
+
     def read(self, data: Any) -> pd.DataFrame | None:
         "New events, of the kinds that the model learnt from. Without one of them its answers would be wrong."
-        events = None if data is None else read_events(data, kinds=kinds_among(data, self.kinds))
+        if data is None and self.layout.known_codes:
+            raise InputError(f"The model learnt from events, such as {examples(self.layout.known_codes)}; give DATA.")
+        events = (
+            None if data is None else read_events(data, kinds=kinds_among(data, self.kinds), conventions=self.reading)
+        )
         found = self.kinds if events is None else events.attrs.get("kinds", self.kinds)
         if lacking := [kind for kind in self.kinds if kind not in found]:
             raise InputError(
@@ -52,7 +98,35 @@ class Task:
 
     def timeline(self, data: Any) -> Timeline:
         "The same, as arrays."
-        return Timeline(self.read(data))
+        return Timeline(self.read(data), self.spell, self.facts)
+
+    def patients(self, timeline: Timeline, labels: Any) -> Patients:
+        "What the split rule goes by."
+        return patients_of(timeline, self.split_rule)
+
+    def missing(self, timeline: Timeline, steps: Steps) -> np.ndarray:
+        "For each sample, the needed input that it lacks, or an empty text. Refuses data that lacks one altogether."
+        if (self.layout.has_gaps or self.layout.has_ages) and not timeline.dated:
+            raise InputError("The model was trained with dates and these events have none; add a 'time' column.")
+        self.layout.refuse_unknown_codes(timeline, steps)
+        refuse_other_units(self.layout.ranges, steps.features)
+        return missing_inputs(self.gaps, self.layout, timeline, steps)
+
+    def profiled(self, timeline: Timeline, rows: np.ndarray, samples: Samples) -> pd.DataFrame:
+        "The input `rows`, and the `samples`' features as if they were measurements, for the drift check."
+        events = timeline.some_patients(rows)
+        if not self.layout.ranges:
+            return events
+        subjects = samples.about["subject_id"]
+        if len(timeline.subject_ids):
+            subjects = pd.Series(np.append(timeline.subject_ids, None)[timeline.find(subjects)]).fillna(subjects)
+        features = pd.DataFrame(samples.per_sample["static"], columns=self.layout.static).iloc[
+            :, -len(self.layout.ranges) :
+        ]
+        features = features.assign(subject_id=subjects).melt("subject_id", None, "code", "numeric_value").dropna()
+        if len(events):
+            features = features[features["subject_id"].isin(events["subject_id"].unique())]
+        return pd.concat([events, features]).astype({"subject_id": "category", "code": "category"})
 
     def labelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "Samples with their answers, to score a model on."
@@ -95,6 +169,7 @@ class Cohort:
     source: str
     synthetic: bool
     training_events: pd.DataFrame | None = field(default=None, repr=False)  # Inputs, for the drift profile
+    accounts: dict[str, Any] = field(default_factory=dict, repr=False)  # Of `reading`, `labels` and `events`, as JSON
 
     @classmethod
     def divide(
@@ -105,26 +180,55 @@ class Cohort:
         left_out: Counter,
         timeline: Timeline,
         training_rows: np.ndarray,  # The events that training samples are made from
+        labels: pd.DataFrame | None = None,  # From `read_labels`
     ) -> "Cohort":
         "Share out `samples` by their `splits`, and fit the task's scales on the training ones."
         names = [name for name in SPLIT_NAMES if name != "calibration" or task.split_rule.calibration]
         by_split = {name: samples.take(np.flatnonzero(splits == name)) for name in names}
-        train, task.kinds = by_split["train"], list(timeline.events.attrs.get("kinds", ()))
+        # Training keeps one fixed order, so that shuffling the label table does not change the model.
+        by_split = {name: each if name == "train" else each.in_order_given() for name, each in by_split.items()}
+        train = by_split["train"]
+        task.remember(timeline, labels)
         task.layout.fit_scales(train.per_step.get("values"), train.per_sample.get("static"))
         for name in ("ages", "gaps"):  # What explanations compare a patient with
             if name in train.per_step:
                 known = train.per_step[name][train.per_step[name] > 0]
                 task.layout.scales[f"typical_{name}"] = [float(f"{np.median(known):.2g}") if len(known) else 0.0]
-        cohort = cls.of(task, by_split, left_out, timeline.events)
-        cohort.training_events = timeline.some_patients(training_rows)
+        cohort = cls.of(task, by_split, left_out, timeline, labels)
+        cohort.training_events = task.profiled(timeline, training_rows, train)
         return cohort
 
     @classmethod
-    def of(cls, task: Task, splits: dict[str, Samples], left_out: Counter, events: pd.DataFrame) -> "Cohort":
-        "A cohort that also counts what reading `events` left out."
-        left_out = Counter(events.attrs.get("left_out", {})) + left_out
-        source, synthetic = events.attrs.get("source", "a table"), events.attrs.get("synthetic", False)
-        return cls(task, splits, dict(left_out), source, synthetic)
+    def of(
+        cls, task: Task, splits: dict[str, Samples], left_out: Counter, timeline: Timeline, labels: Any = None
+    ) -> "Cohort":
+        "A cohort that accounts for every row of the `timeline`, and for what reading it and the `labels` left out."
+        attrs = timeline.events.attrs
+        accounts = {"reading": Account.from_json(attrs), "events": timeline.ledger.account()}
+        accounts |= {"labels": Account.from_json(labels.attrs)} if isinstance(labels, pd.DataFrame) else {}
+        left_out = sum((account.left_out for account in accounts.values()), Counter()) + left_out
+        source, synthetic = attrs.get("source", "a table"), attrs.get("synthetic", False)
+        saved = {name: account.to_json() for name, account in accounts.items()}
+        return cls(task, splits, dict(left_out), source, synthetic, accounts=saved)
+
+    @property
+    def account(self) -> Account:
+        "What became of the files, columns and rows that were read."
+        return Account.from_json(self.accounts.get("reading", {}))
+
+    @property
+    def events_account(self) -> Account:
+        "What became of the events."
+        return Account.from_json(self.accounts.get("events", {}))
+
+    def lines(self) -> list[str]:
+        "All that was left out or not taken as written, in words."
+        lines, said = [], Counter[str]()
+        for name, what in {"reading": "Rows", "labels": "Label rows", "events": "Events"}.items():
+            account = Account.from_json(self.accounts.get(name, {}))
+            lines += account.lines(what)
+            said += account.left_out
+        return lines + [f"Left out: {count:,} {reason}" for reason, count in (Counter(self.left_out) - said).items()]
 
     def __getitem__(self, split: str) -> Samples:
         if split not in self.splits:
@@ -153,6 +257,6 @@ class Cohort:
             f"Cohort: {self.source}" + " (synthetic: no real patients)" * self.synthetic,
             self.table().to_string(),
             f"Inputs: {', '.join(inputs)}. Labels: {len(self.task.labels):,}.",
-            *(f"Left out: {count:,} {reason}" for reason, count in self.left_out.items()),
+            *self.lines(),
         ]
         return "\n".join(lines)

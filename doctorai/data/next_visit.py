@@ -8,19 +8,23 @@ __all__ = ['NextVisitTask', 'next_visit_kinds', 'next_visit_cohort']
 # %% ../../nbs/data/next_visit.ipynb #25f5239c
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from .cohort import Cohort, Encoded, Task, attributes_of
 from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
+from .moments import DIED
+from .needs import fit_gaps
 from .samples import Samples
+from .spellings import one_spelling
 from .splits import SplitRule, patients_of
-from .timeline import DAY, MIN_GAP, Timeline, group_visits
-from .vocabulary import bags_of, fit_vocabulary, look_up, offsets_of, ranges
+from .timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits
+from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, ranges
 from ..errors import InputError, examples
 from ..sources.groups import CodeGroups
 from ..sources.read import kinds_among, read_events
@@ -32,7 +36,7 @@ def _is_target(timeline: Timeline, kinds: Sequence[str]) -> np.ndarray:
     return is_event & (timeline.is_kind(*kinds) if kinds else ~timeline.is_measurement & ~timeline.is_note)
 
 # %% ../../nbs/data/next_visit.ipynb #0e86bbfa
-def _visit_steps(timeline: Timeline, is_target: np.ndarray, usable: np.ndarray, left_out: Counter) -> Steps:
+def _visit_steps(timeline: Timeline, is_target: np.ndarray, usable: np.ndarray) -> Steps:
     "A sample for every subject, with a step for each visit that has a target."
     rows = np.flatnonzero(usable & ~timeline.is_fact & ~timeline.is_reserved)
     visits = group_visits(timeline, rows, timeline.subject[rows])
@@ -45,16 +49,25 @@ def _visit_steps(timeline: Timeline, is_target: np.ndarray, usable: np.ndarray, 
         next_step = np.empty(len(order), np.int32)
         next_step[order] = np.cumsum(is_step[order]) - is_step[order]
         has_next = np.append(visits.owner[is_step], -1)[next_step] == visits.owner
-        kept, undated = has_next[step], int(np.isnan(visits.time)[step].sum())
-        left_out["rows in a visit that has no time"] += undated
-        left_out["rows after the patient's last visit with a target"] += int((~kept).sum()) - undated
+        kept = has_next[step]
+        timeline.ledger.leave(rows[np.isnan(visits.time)[step]], "rows in a visit that has no time")
+        timeline.ledger.leave(rows[~kept], "rows after the patient's last visit with a target")
         rows, step = rows[kept], next_step[step[kept]]
     lengths = np.bincount(visits.owner[is_step], minlength=len(timeline.subject_ids))
     refuse_long_histories(timeline.subject_ids, lengths)
     is_value, no_features = (timeline.is_measurement & ~is_target)[rows], pd.DataFrame(index=range(len(lengths)))
     return Steps(np.arange(len(lengths)), offsets_of(lengths), visits.time[is_step], rows, step, is_value, no_features)
 
-# %% ../../nbs/data/next_visit.ipynb #4327242c
+# %% ../../nbs/data/next_visit.ipynb #37dcb956
+def _account_for_answers(timeline: Timeline, steps: Steps, is_target: np.ndarray) -> None:
+    is_first, is_last = np.zeros((2, len(steps.time)), bool)
+    is_first[steps.offsets[:-1]] = is_last[steps.offsets[1:] - 1] = True
+    timeline.ledger.use(steps.rows[is_target & ~is_first[steps.step]])
+    timeline.ledger.drop(steps.rows[~is_target & is_last[steps.step]], "rows of a last visit that are no target")
+    came_once = (np.diff(steps.offsets) < 2)[timeline.subject] & ~timeline.is_reserved
+    timeline.ledger.drop(came_once, "rows of patients with fewer than two visits")
+
+# %% ../../nbs/data/next_visit.ipynb #c9bdef5a
 @dataclass
 class NextVisitTask(Task):
     "Predict the codes of each patient's next visit, and the days until it."
@@ -67,7 +80,7 @@ class NextVisitTask(Task):
     @cached_property
     def code_groups(self) -> CodeGroups | None:
         "What maps codes to labels; None if they are the same."
-        return None if self.groups is None else CodeGroups.from_json(self.groups)
+        return None if self.groups is None else CodeGroups.from_json(self.groups).settled(self.layout.codes)
 
     def labels_of(self, codes: Sequence[str]) -> list[str]:
         "The label that each code would count as."
@@ -78,13 +91,13 @@ class NextVisitTask(Task):
         "For each input code, its label or -1."
         return look_up(self.labels, self.labels_of(self.layout.codes))
 
-    def _steps(self, timeline: Timeline, usable: np.ndarray, left_out: Counter) -> Steps:
+    def _steps(self, timeline: Timeline, usable: np.ndarray) -> Steps:
         is_target = _is_target(timeline, self.target_kinds)
-        return with_a_step_each(_visit_steps(timeline, is_target, usable, left_out))
+        return with_a_step_each(_visit_steps(timeline, is_target, usable))
 
-    def _encode(self, timeline: Timeline, steps: Steps, left_out: Counter) -> Samples:
+    def _encode(self, timeline: Timeline, steps: Steps) -> Samples:
         about = attributes_of(timeline, steps.subject, subject_id=timeline.subject_ids)
-        inputs = self.layout.encode(timeline, steps, left_out)
+        inputs = self.layout.encode(timeline, steps)
         return Samples(about, steps.offsets, *inputs, {}, False, self.label_of_code, len(self.labels), steps.time)
 
     def _target_labels(self, timeline: Timeline, steps: Steps) -> tuple[list[str], np.ndarray]:
@@ -95,12 +108,13 @@ class NextVisitTask(Task):
 
     def _with_targets(self, timeline: Timeline, steps: Steps, left_out: Counter) -> tuple[Samples, np.ndarray]:
         "Samples that predict every visit but the first, and their subjects."
-        visits, n_steps = self._encode(timeline, steps, left_out), len(steps.time)
+        visits, n_steps = self._encode(timeline, steps), len(steps.time)
         names, name = self._target_labels(timeline, steps)
         label = np.append(look_up(self.labels, names), np.int32(-1))[name]
         unknown = bags_of(steps.step, np.where(label < 0, name, -1), (n_steps, len(names)))
         returned = np.flatnonzero(visits.lengths > 1)
         left_out["patients with fewer than two visits"] += len(visits) - len(returned)
+        _account_for_answers(timeline, steps, name >= 0)
         lengths = visits.lengths[returned] - 1
         seen = ranges(steps.offsets[returned], lengths)
         targets = {
@@ -123,16 +137,28 @@ class NextVisitTask(Task):
 
     def labelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "Samples for scoring the model on the visits that followed."
-        steps = self._all_steps(timeline, labels, left_out)
+        steps = self._all_steps(timeline, labels)
+        self.missing(timeline, steps)
         return Encoded(self._with_targets(timeline, steps, left_out)[0], steps.rows)
 
     def unlabelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "A sample for every subject, in the order of the table, that predicts the visit after their last."
-        steps = self._all_steps(timeline, labels, left_out)
-        samples, order = self._encode(timeline, steps, left_out), pd.unique(timeline.subject)
-        return Encoded(samples if (np.diff(order) > 0).all() else samples.take(order), steps.rows)
+        steps = self._all_steps(timeline, labels)
+        reasons = np.where(np.isnan(timeline.deaths), self.missing(timeline, steps), DIED)
+        samples, order = self._encode(timeline, steps), pd.unique(timeline.subject)
+        return Encoded(samples if (np.diff(order) > 0).all() else samples.take(order), steps.rows, reasons[order])
 
-    def _all_steps(self, timeline: Timeline, labels: Any, left_out: Counter) -> Steps:
+    def labels_had(self, timeline: Timeline) -> csr_array:
+        "subjects × labels, in the order of the table. A code that the model does not know may still be in a group."
+        label = look_up(self._label_index, self.labels_of(timeline.code_names.tolist()))[timeline.code]
+        label[~_is_target(timeline, self.target_kinds)] = -1
+        return bags_of(pd.factorize(timeline.subject)[0], label, (len(timeline.subject_ids), len(self.labels)))
+
+    @cached_property
+    def _label_index(self) -> pd.Index:
+        return pd.Index(self.labels, dtype=object)
+
+    def _all_steps(self, timeline: Timeline, labels: Any) -> Steps:
         if labels is not None:
             raise InputError("This model predicts next visits, which need no label table; leave out --labels.")
         is_event = ~timeline.is_fact & ~timeline.is_reserved
@@ -142,9 +168,9 @@ class NextVisitTask(Task):
                 f"{examples(timeline.code_names[pd.unique(timeline.code[is_event])])}; spell them as in training, "
                 f"such as {examples(self.layout.codes)}."
             )
-        return self._steps(timeline, np.ones(len(timeline.time), bool), left_out)
+        return self._steps(timeline, np.ones(len(timeline.time), bool))
 
-# %% ../../nbs/data/next_visit.ipynb #37dcb956
+# %% ../../nbs/data/next_visit.ipynb #3bdfb071
 def next_visit_kinds(targets: Sequence[str] | None) -> list[str]:
     "What next visits read from a source such as MIMIC: the diagnoses, and any other kind that is a target."
     others = {PROCEDURE: "procedures", MEDICATION: "medications"}
@@ -161,12 +187,17 @@ def next_visit_cohort(
 ) -> Cohort:
     "Samples for predicting each next visit, with everything fitted on the training patients."
     events = read_events(events, kinds=kinds_among(events, next_visit_kinds(targets)))
-    timeline, left_out = Timeline(events), Counter[str]()
-    rule = (split or SplitRule()).fit(patients_of(timeline), timeline.dated)
-    splits = rule.assign(timeline.subject_ids, timeline.first_seen, timeline.given_splits)
+    earlier = getattr(like, "cohort", like).task if like is not None else None
+    spell = (lambda codes: earlier.spell(one_spelling(codes))) if earlier else one_spelling
+    timeline, left_out = Timeline(events, spell), Counter[str]()
+    rule = replace(split or SplitRule(), version=earlier.split_rule.version) if earlier else split or SplitRule()
+    patients = patients_of(timeline, rule)
+    rule = rule.fit(patients, timeline.dated)
+    splits = rule.assign(*patients)
     is_train = splits == "train"
-    too_late = (timeline.time >= rule.cut_off) & (splits != "test")[timeline.subject]
-    left_out["rows of earlier patients from the test date on"] += int(too_late.sum())
+    timeline.take_as_facts(facts := facts_in_visits(timeline, is_train))
+    too_late = rule.is_late(timeline, timeline.subject, timeline.time) & (splits != "test")[timeline.subject]
+    timeline.ledger.leave(too_late, "rows of earlier patients from the test date on")
     if targets is None:
         is_diagnosis = timeline.is_kind(DIAGNOSIS) & is_train[timeline.subject]
         kinds = [DIAGNOSIS] if is_diagnosis.any() else []
@@ -174,10 +205,13 @@ def next_visit_cohort(
         kinds = [targets] if isinstance(targets, str) else list(targets)
     if absent := [kind for kind in kinds if kind not in timeline.kinds]:
         raise InputError(f"No code starts with {examples(absent)}; choose from {examples(timeline.kinds.unique(), 9)}.")
-    groups = None if group is None else CodeGroups.load(group).to_json()
-    task = NextVisitTask("next-visit", Layout([]), [], [], rule, kinds, groups)
+    groups = None if group is None else CodeGroups.load(group)
+    if groups:
+        trained = np.bincount(timeline.code[is_train[timeline.subject] & _is_target(timeline, kinds)])
+        groups = groups.settled(timeline.code_names[np.flatnonzero(trained)])
+    task = NextVisitTask("next-visit", Layout([]), [], [], rule, kinds, groups and groups.to_json(), facts=facts)
 
-    steps = task._steps(timeline, ~too_late, left_out)
+    steps = task._steps(timeline, ~too_late)
     if not (is_train & (np.diff(steps.offsets) > 1)).any():
         raise InputError(
             f"None of the {is_train.sum():,} training patients has two visits with codes, so there is no next visit "
@@ -186,15 +220,20 @@ def next_visit_cohort(
     task.layout = Layout.fit(timeline, steps, is_train, gaps=time)
     names, name = task._target_labels(timeline, steps)
     subject = timeline.subject[steps.rows]
-    task.labels = fit_vocabulary(names, np.where(is_train[subject], name, -1), subject)
-    earlier = getattr(like, "cohort", like).task if like is not None else None
-    if isinstance(earlier, NextVisitTask) and (earlier.target_kinds, earlier.groups) == (kinds, groups):
+    fewest = fewest_patients(int(is_train.sum()))
+    task.labels = fit_vocabulary(names, np.where(is_train[subject], name, -1), subject, fewest)
+    if not task.labels:
+        raise InputError(
+            "No two training patients share a code; check that column 'code' holds codes, not ids or text."
+        )
+    task.gaps = fit_gaps(task.layout, timeline, steps, is_train, early=True)
+    if isinstance(earlier, NextVisitTask) and (earlier.target_kinds, earlier.code_groups) == (kinds, groups):
         task.layout.codes = list(dict.fromkeys(task.layout.codes + earlier.layout.codes))
         task.labels = list(dict.fromkeys(task.labels + earlier.labels))
     training_rows = steps.rows[is_train[subject]]
     del name, subject
     if task.code_groups:
-        unmapped = np.array(task.labels_of(timeline.code_names.tolist()), object) == timeline.code_names
+        unmapped = look_up(task.code_groups.unmapped(names := timeline.code_names.tolist()), names) >= 0
         kept = unmapped[timeline.code] & _is_target(timeline, kinds)
         left_out["rows from grouping, as the map lacks their code (each stays a label of its own)"] += int(kept.sum())
     samples, subjects = task._with_targets(timeline, steps, left_out)

@@ -21,7 +21,7 @@ from scipy.sparse import csr_array
 from .drug_names import prescribed_names
 from .extractor import Extractor
 from .layout import MAX_UNKNOWN_SHARE, MIN_PATIENTS
-from .timeline import Timeline
+from .timeline import Timeline, refuse_mixed_zones
 from .vocabulary import fit_vocabulary, look_up, offsets_of, ranges
 from .windows import rows_before
 from ..errors import InputError, examples
@@ -126,16 +126,17 @@ def _looked_up(table: Timeline, timeline: Timeline, subject_ids: Any, cuts: np.n
         clock = "time" if timeline.dated else "visit_order"
         raise InputError(f"The table of entities needs {clock!r} in every row, so that later ones are not input.")
 
-    if len(timeline.subject_ids) >= MANY and not set(table.subject_ids).intersection(timeline.subject_ids):
+    refuse_mixed_zones(timeline, table.events.attrs, "entities")
+    if len(timeline.subject_ids) >= MANY and (timeline.find(table.subject_ids) < 0).all():
         raise InputError(
             f"No subject in the table of entities, such as {examples(table.subject_ids)}, is among the events, "
             f"which have {examples(timeline.subject_ids)}; spell them alike."
         )
 
     def moments(of: Timeline, rows: np.ndarray) -> pd.MultiIndex:
-        return pd.MultiIndex.from_arrays([of.subject_ids[of.subject[rows]], of.time[rows]])
+        return pd.MultiIndex.from_arrays([timeline.find(of.subject_ids)[of.subject[rows]], of.time[rows]])
 
-    rows, sample = rows_before(table, look_up(table.subject_ids.tolist(), subject_ids), cuts, window)
+    rows, sample = rows_before(table, table.find(subject_ids), cuts, window)
     from_summary = _summaries(table)[rows] | moments(table, rows).isin(moments(timeline, _summaries(timeline)))
     kept = table.is_note[rows] & ~from_summary
     name, names = pd.factorize(table.events["text_value"].iloc[rows[kept]])

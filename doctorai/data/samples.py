@@ -61,6 +61,12 @@ class Samples:
         times = None if self.times is None else self.times[ranges(self.offsets[index], self.lengths[index])]
         return replace(self._arrays_at(index), about=self.about.iloc[index].reset_index(drop=True), times=times)
 
+    def in_order_given(self) -> "Samples":
+        "In the order of the label table's rows, if they came from one."
+        if "row" not in self.about or self.about["row"].is_monotonic_increasing:
+            return self
+        return self.take(np.argsort(self.about["row"].to_numpy()))
+
     def _arrays_at(self, index: np.ndarray) -> "Samples":
         lengths = self.offsets[index + 1] - self.offsets[index]
         steps = ranges(self.offsets[index], lengths)

@@ -9,14 +9,15 @@ __all__ = ['hash_fractions', 'SplitRule', 'Patients', 'patients_of']
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from .calendar import real_time_offsets
 from .timeline import Timeline, time_column
-from .vocabulary import look_up
 from ..errors import InputError, examples
+from ..sources.ids import id_keys
 
 # %% ../../nbs/data/splits.ipynb #9f37d479
 def hash_fractions(subject_ids: Iterable[str], purpose: bytes = b"split") -> np.ndarray:
@@ -37,13 +38,20 @@ class SplitRule:
     valid: float = 0.10  # The share of patients for validation, where there is no `split` column
     test: float = 0.15  # Likewise for testing
     calibration: float = 0.0  # The share of training patients to set aside for conformal prediction
-    test_from: str | None = None  # Test on patients first seen from this date on; the others' records end there
+    test_from: Any = None  # A date. Test on the patients first predicted from then on; the others' records end there
     digest: str | None = None  # Set by `fit` when the id alone does not decide
     inherited: bool = False  # The weights began as another model's, whose patients this rule may call test patients
+    version: int = 2  # 1, in older models, goes by ids as typed and by a patient's first event
 
     def __post_init__(self) -> None:
         if min(self.valid, self.test, self.calibration) < 0 or max(self.valid + self.test, self.calibration) >= 1:
             raise InputError(f"{self} leaves no training patients; give shares from 0 that add up to less than 1.")
+        if not isinstance(self.test_from, str | None):  # A year, a date or a timestamp is saved as text
+            moment = pd.Timestamp(str(self.test_from))
+            object.__setattr__(self, "test_from", (moment.tz_convert(None) if moment.tz else moment).isoformat())
+
+    def _keys(self, subject_ids: np.ndarray) -> np.ndarray:
+        return id_keys(subject_ids) if self.version > 1 else subject_ids
 
     @property
     def cut_off(self) -> float:
@@ -58,7 +66,7 @@ class SplitRule:
     def assign(
         self,
         subject_ids: np.ndarray,  # One for each patient
-        first_seen: np.ndarray,  # Their first dates, in microseconds
+        first_seen: np.ndarray,  # When each is first predicted, in microseconds
         given: np.ndarray | None = None,  # Their `split` column
     ) -> np.ndarray:
         "The split of each patient."
@@ -70,11 +78,11 @@ class SplitRule:
                 raise InputError(f"Column 'split' is empty for subject {missing}; fill it in or drop the column.")
             splits = given.astype(object)
         else:
-            fractions = hash_fractions(subject_ids)
+            fractions = hash_fractions(self._keys(subject_ids))
             is_test = first_seen >= self.cut_off if self.test_from else fractions >= 1 - self.test
             splits = np.select([is_test, fractions < self.valid], ["test", "valid"], "train").astype(object)
         if self.calibration:
-            set_aside = hash_fractions(subject_ids, b"calibration") < self.calibration
+            set_aside = hash_fractions(self._keys(subject_ids), b"calibration") < self.calibration
             splits[(splits == "train") & set_aside] = "calibration"
         return splits
 
@@ -91,7 +99,13 @@ class SplitRule:
                     for each in (np.nanmin, np.nanmax)
                 )
                 raise InputError(f"test_from is {self.test_from}; give a date between {' and '.join(map(str, ends))}.")
-        return replace(self, digest=None if given is None else _digest(ids, given))
+        return replace(self, digest=None if given is None else _digest(self._keys(ids), given))
+
+    def is_late(self, timeline: Timeline, subjects: np.ndarray, times: np.ndarray) -> np.ndarray:
+        "Which of the `subjects`' `times` may be from `test_from` on."
+        if self.test_from is None:
+            return np.zeros(len(times), bool)
+        return ~np.isnan(times) & ~(times + real_time_offsets(timeline)[1][subjects] < self.cut_off)
 
     def recall(self, subject_ids: np.ndarray, first_seen: np.ndarray, given: np.ndarray | None) -> np.ndarray | None:
         "The splits that these patients had in training, or None if that cannot be known."
@@ -99,7 +113,7 @@ class SplitRule:
         if by_column and (given is None or pd.isna(given).any()):
             return None
         splits = self.assign(subject_ids, first_seen, given if by_column else None)
-        return splits if self.digest in (None, _digest(subject_ids, splits)) else None
+        return splits if self.digest in (None, _digest(self._keys(subject_ids), splits)) else None
 
 # %% ../../nbs/data/splits.ipynb #ecc9e30f
 class Patients(NamedTuple):
@@ -109,19 +123,34 @@ class Patients(NamedTuple):
     first_seen: np.ndarray
     given: np.ndarray | None
 
+    def position(self, ids: Iterable[str]) -> np.ndarray:
+        "The patient with each of `ids`, however it is spelt."
+        return pd.Index(id_keys(self.ids), dtype=object).get_indexer(pd.Index(id_keys(ids), dtype=object))
 
-def patients_of(timeline: Timeline, labels: pd.DataFrame | None = None) -> Patients:
+
+def patients_of(
+    timeline: Timeline,
+    rule: SplitRule,
+    labels: pd.DataFrame | None = None,
+    stays: pd.DataFrame | None = None,  # The label table that a ready task has made
+) -> Patients:
     "The patients of the events or, with a label table, of that."
+    offsets = real_time_offsets(timeline)[0] if rule.test_from else np.zeros(len(timeline.subject_ids) + 1)
     if labels is None:
-        return Patients(timeline.subject_ids, timeline.first_seen, timeline.given_splits)
-    by_subject = labels.assign(time=time_column(labels, "prediction_time")).groupby("subject_id")
-    first_label = by_subject["time"].min()
-    ids = first_label.index.to_numpy(object)
-    position = look_up(timeline.subject_ids.tolist(), ids.tolist())
-    first_seen = np.fmin(np.append(timeline.first_seen, np.nan)[position], first_label.to_numpy())
+        first_seen = timeline.first_seen
+        if stays is not None and rule.version > 1:
+            first_seen = np.full(len(first_seen), np.nan)
+            np.fmin.at(first_seen, timeline.find(stays["subject_id"]), time_column(stays, "prediction_time"))
+        return Patients(timeline.subject_ids, first_seen + offsets[:-1], timeline.given_splits)
+    by_subject = labels.assign(time=time_column(labels, "prediction_time")).groupby(id_keys(labels["subject_id"]))
+    ids, first_seen = by_subject["subject_id"].min().to_numpy(object), by_subject["time"].min().to_numpy()
+    position = timeline.find(ids)
+    if rule.version == 1:
+        first_seen = np.fmin(np.append(timeline.first_seen, np.nan)[position], first_seen)
+    first_seen = first_seen + offsets[position]
     given = by_subject["split"].first().to_numpy(object) if "split" in labels else None
     if timeline.given_splits is not None:
-        fallback = SplitRule().assign(ids, first_seen) if given is None else given
+        fallback = SplitRule(version=rule.version).assign(ids, first_seen) if given is None else given
         of_events = np.where(position >= 0, timeline.given_splits[position], fallback)
         if given is not None and (differs := of_events != given).any():
             raise InputError(f"The events and labels put subject {examples(ids[differs])} in two splits; drop one.")

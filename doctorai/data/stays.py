@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['READY_TASKS', 'GAP', 'READMISSION_PERIOD', 'SECOND', 'hospital_stays', 'icu_stays', 'starts_in_icu',
-           'stays_to_predict', 'ready_to_predict', 'with_outcomes']
+           'stays_to_predict', 'stays_at', 'unanswerable_stays', 'with_outcomes']
 
 # %% ../../nbs/data/stays.ipynb #3685341f
 from collections import Counter
@@ -12,7 +12,8 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from .timeline import DAY, Timeline
+from .calendar import is_mimic, is_shifted
+from .timeline import DAY, Timeline, start_of_day
 from ..errors import InputError
 from doctorai.sources.schema import (
     DEATH,
@@ -35,18 +36,20 @@ GAP, READMISSION_PERIOD, SECOND = DAY / 4, 30 * DAY, 1e6
 
 # %% ../../nbs/data/stays.ipynb #dc93c5d3
 def _marks(timeline: Timeline, kind: str) -> pd.DataFrame:
-    rows = np.flatnonzero(timeline.is_kind(kind))
+    rows, is_death = np.flatnonzero(timeline.is_kind(kind)), timeline.code_names == DIED_IN_HOSPITAL
+    says_where = np.array(["//" in name and "//UNK" not in name.upper() for name in timeline.code_names], bool)
     marks = {
         "subject": timeline.subject[rows].astype(int),
         "visit": np.full(len(rows), -1) if timeline.visit is None else timeline.visit[rows].astype(int),
         "time": timeline.time[rows],
-        "died": (timeline.code_names == DIED_IN_HOSPITAL)[timeline.code[rows]],
+        "died": is_death[timeline.code[rows]],
+        "left_alive": (~is_death & (says_where | is_death.any()))[timeline.code[rows]],
     }
     return pd.DataFrame(marks).groupby(["time", "subject", "visit"], dropna=False, as_index=False).max()
 
 
 def _paired(timeline: Timeline, admission: str, discharge: str) -> pd.DataFrame:
-    starts = _marks(timeline, admission).dropna().drop(columns="died").rename(columns={"time": "start"})
+    starts = _marks(timeline, admission).dropna().drop(columns=["died", "left_alive"]).rename(columns={"time": "start"})
     ends = _marks(timeline, discharge).fillna({"time": np.inf}).rename(columns={"time": "end"})
     stays = pd.merge_asof(starts, ends, left_on="start", right_on="end", by=["subject", "visit"], direction="forward")
     # With no id to go by, a discharge belongs to the last admission before it.
@@ -58,17 +61,16 @@ def hospital_stays(timeline: Timeline) -> pd.DataFrame:
     "Each hospital stay's `subject`, `visit`, `start` and `end`, and whether the patient `died` in it."
     stays = _paired(timeline, HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE)
     death = timeline.earliest(timeline.is_kind(DEATH))[stays["subject"]]
-    earliest = np.where(
-        death % DAY == DAY - 1, death - (DAY - 1), death
-    )  # A date alone is stored as the end of its day
-    stays["died"] |= (earliest <= stays["end"]) & np.isfinite(stays["end"])
+    earliest = np.where(stays.pop("left_alive").eq(True), death, start_of_day(death))
+    is_in_doubt = (earliest == stays["end"]) & (start_of_day(death) < earliest)  # Both known by their date alone
+    stays["died"] |= (earliest <= stays["end"]) & np.isfinite(stays["end"]) & ~is_in_doubt
     stays["end"] = stays["end"].mask(stays["died"] & (death < stays["end"]), death)
     return stays
 
 
 def icu_stays(timeline: Timeline) -> pd.DataFrame:
     "Likewise for ICU stays, with the `hospital_start` and `hospital_end` of the stay that each is part of."
-    stays = _paired(timeline, ICU_ADMISSION, ICU_DISCHARGE).drop(columns="died")
+    stays = _paired(timeline, ICU_ADMISSION, ICU_DISCHARGE).drop(columns=["died", "left_alive"])
     around = hospital_stays(timeline).rename(columns={"start": "hospital_start", "end": "hospital_end"})
     keys = {"left_on": "start", "right_on": "hospital_start"}
     has_id = stays["visit"] >= 0  # Then the ICU stay may even be timed a little before its admission
@@ -108,22 +110,43 @@ def stays_to_predict(
         left_out["hospital stays with no ICU stay"] += len(hospital_stays(timeline)) - len(with_icu)
         is_later = stays.duplicated(["subject", "hospital_start"]) & stays["hospital_start"].notna()
         stays = _without(stays, is_later, "ICU stays after the first of their hospital stay", left_out)
+    if is_mimic(timeline):  # Its only children are the babies of one unit, charted quite otherwise
+        is_newborn = timeline.ages(stays["subject"].to_numpy(), stays["start"].to_numpy() + DAY) < 1
+        stays = _without(stays, is_newborn, "stays of newborns", left_out)
     if task == "readmission":
         stays = _without(stays, ~np.isfinite(stays["end"]), "stays with no time of discharge", left_out)
         return stays.assign(cut=stays["end"] - SECOND)
     return stays.assign(cut=stays["start"] + window)
 
 
-def ready_to_predict(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: Counter) -> pd.DataFrame:
-    "Of `stays_to_predict`, all but the open ones whose window the data has not reached the last quarter of."
-    nearly_over = stays["cut"] - (stays["cut"] - stays["start"]) / 4
-    too_early = stays["end"].isna() & (nearly_over > np.fmax.reduce(timeline.time, initial=-np.inf))
-    return _without(stays, too_early, "stays whose window is not over by the last event", left_out).assign(
-        outcome=False
-    )
+def stays_at(timeline: Timeline, in_icu: bool, subjects: np.ndarray, cuts: np.ndarray) -> pd.DataFrame:
+    "For each sample, the latest stay begun by its cut; for the ICU, the first of its hospital stay. NaN if none."
+    stays = icu_stays(timeline) if in_icu else hospital_stays(timeline)
+    if in_icu:
+        stays = stays[~stays.duplicated(["subject", "hospital_start"]) | stays["hospital_start"].isna()]
+    asked = pd.DataFrame({"subject": subjects.astype(int), "cut": cuts}).sort_values("cut")
+    found = pd.merge_asof(asked, stays, left_on="cut", right_on="start", by="subject").set_index(asked.index)
+    return found.sort_index().assign(visit=lambda each: each["visit"].fillna(-1).astype(int))
 
 
-def _without(stays: pd.DataFrame, unwanted: pd.Series, reason: str, left_out: Counter) -> pd.DataFrame:
+def unanswerable_stays(
+    timeline: Timeline,
+    stays: pd.DataFrame,  # From `stays_to_predict`
+    silence: float,  # How long before its prediction a training stay's last event may be
+    even_if_over: bool = False,  # Answer for a stay that ended in the window, as models of format 1 do
+) -> np.ndarray:
+    "For each stay, why it gets no answer, or an empty text. Only the patient's own record tells how far it has come."
+    last_event = np.full(len(timeline.subject_ids), -np.inf)
+    np.fmax.at(last_event, timeline.subject, timeline.time)
+    leeway = np.maximum((stays["cut"] - stays["start"]) / 4, silence)
+    is_open = stays["end"].isna() & stays.get("hospital_end", stays["end"]).isna()
+    too_early = is_open & (stays["cut"] - leeway > last_event[stays["subject"]])
+    has_ended = np.fmin(stays["end"], stays.get("hospital_end", np.nan)) < stays["cut"]
+    reasons = ["the record stops before the window is over", "the stay ended before the window did"]
+    return np.select([too_early, has_ended & (not even_if_over)], reasons, "").astype(object)
+
+
+def _without(stays: pd.DataFrame, unwanted: pd.Series | np.ndarray, reason: str, left_out: Counter) -> pd.DataFrame:
     left_out[reason] += int(unwanted.sum())
     return stays[~unwanted]
 
@@ -133,6 +156,7 @@ def _readmitted(timeline: Timeline, stays: pd.DataFrame, left_out: Counter) -> p
     last_known = timeline.time[timeline.is_kind(HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE)]
     stays = _without(stays, stays["died"], "stays that ended in death", left_out)
     too_recent = stays["end"] + READMISSION_PERIOD > np.fmax.reduce(last_known, initial=-np.inf)
+    too_recent &= not is_shifted(timeline)  # Then the latest date is no end of the data, only of one patient's
     stays = _without(stays, too_recent, "stays that ended in the last 30 days of the data", left_out).sort_values("end")
     stays = pd.merge_asof(
         stays, later, left_on="end", right_on="time", by="subject", direction="forward", allow_exact_matches=False

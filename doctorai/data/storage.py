@@ -27,14 +27,18 @@ from ..errors import InputError
 from ..files import written_whole
 
 # %% ../../nbs/data/storage.ipynb #ee0d7776
-COHORT_FORMAT, COHORT_FILE = 1, "cohort.json"
+COHORT_FORMAT, COHORT_FILE = 2, "cohort.json"
 
 
 def task_from_json(saved: dict[str, Any]) -> Task:
     "The task that `asdict` described."
     kind = NextVisitTask if saved["mode"] == "next-visit" else OutcomeTask
-    parts: dict[str, Any] = {"layout": Layout(**saved["layout"]), "split_rule": SplitRule(**saved["split_rule"])}
-    return kind(**saved | parts)
+    older: dict[str, Any] = {"version": 1}  # Format 1 named none
+    parts: dict[str, Any] = {
+        "layout": Layout(**saved["layout"]),
+        "split_rule": SplitRule(**older | saved["split_rule"]),
+    }
+    return kind(**older | saved | parts)
 
 
 def _outline(value: Any, store: Callable[[Any], str]) -> str:

@@ -20,6 +20,7 @@ from .importance import labels_to_explain
 from .inputs import NO_STEP, model_of
 from .methods import METHODS, attribute, choose_method
 from ..sources.codes import describe_codes
+from ..sources.ids import id_key, keyed
 from ..sources.labels import read_labels
 from ..training.model import Model
 
@@ -34,24 +35,31 @@ def sample_of(
     "The sample that `predict` would use for a subject, and facts about it."
     subject, left_out = str(subject).strip(), Counter[str]()
     events = model.task.read(events)
-    labels = None if labels is None else read_labels(labels, needs_value=False)
+    labels = None if labels is None else read_labels(labels, needs_value=False, conventions=model.task.reading)
     where, ids = ("events", events) if labels is None else ("labels", labels)
     if ids is None:
         raise InputError("There is nothing to explain from; give events, or labels with features.")
-    if not (ids["subject_id"] == subject).any():
+    if not _rows_of(ids, subject).any():
         theirs = examples(ids["subject_id"].head(10_000).unique())
         raise InputError(f"The {where} have no subject {subject!r}; give an id such as {theirs}.")
     events, labels = (
-        None if table is None else table[table["subject_id"] == subject].reset_index(drop=True)
-        for table in (events, labels)
+        None if table is None else table[_rows_of(table, subject)].reset_index(drop=True) for table in (events, labels)
     )
-    timeline = Timeline(events)
-    samples = model.task.unlabelled(timeline, labels, left_out).samples
+    timeline = Timeline(events, model.task.spell, model.task.facts)
+    samples, _, reasons = model.task.unlabelled(timeline, labels, left_out)
     clock = "prediction_time" if timeline.dated or "visit_order" not in samples.about else "visit_order"
     chosen = _at(samples.about, clock, at)
+    if reasons is not None and reasons[chosen]:
+        raise InputError(f"Subject {subject!r} has no prediction to explain: {reasons[chosen]}.")
+    left_out += timeline.ledger.account().left_out
     facts = {"subject_id": subject, "predictions": len(samples), "dated": timeline.dated}
     facts["prediction_time"] = samples.about[clock].iloc[chosen] if clock in samples.about else None
     return samples.take(np.array([chosen])), facts | {"left_out": dict(+left_out)}
+
+
+def _rows_of(table: pd.DataFrame, subject: str) -> np.ndarray:
+    ids = table["subject_id"].astype("category").array
+    return np.asarray(keyed(ids.categories) == id_key(subject))[ids.codes]
 
 
 def _at(about: pd.DataFrame, clock: str, at: Any) -> int:
@@ -94,7 +102,13 @@ def explain_prediction(
     assert sample.times is not None
     times = np.append(sample.times, np.nan)[found["step"]]
     table = found[["kind", "feature"]].assign(
-        description=pd.array(describe_codes(found["feature"]), "str"),
+        description=pd.array(
+            [
+                text or model.task.descriptions.get(code, "")
+                for code, text in zip(found["feature"], describe_codes(found["feature"]), strict=True)
+            ],
+            "str",
+        ),
         step=(found["step"] + 1).astype("Int64").mask(found["step"] == NO_STEP),
         time=pd.to_datetime(times, unit="us") if facts.pop("dated") else times,
         value=found["value"],

@@ -45,15 +45,19 @@ class Account:
         read = saved.get("rows_read", used + left_out.total())
         return cls(read, used, left_out, dict(saved.get("unread", {})), Counter(saved.get("remarks", {})))
 
-    def lines(self) -> list[str]:
+    def lines(self, what: str = "Rows") -> list[str]:
         "The account in words."
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.unread.items():
             by_reason.setdefault(reason, []).append(name)
-        total = f"Rows: {self.rows_read:,} read = {self.rows_used:,} used + {self.left_out.total():,} left out"
+        total = f"{what}: {self.rows_read:,} read = {self.rows_used:,} used + {self.left_out.total():,} left out"
         return [
             *[total] * bool(self.rows_read),
-            *(f"Left out {n:,} row{'s' * (n != 1)}: {reason}" for reason, n in self.left_out.items() if n),
+            *(
+                f"Left out {n:,} {what.lower()[: -1 if n == 1 else None]}: {reason}"
+                for reason, n in self.left_out.items()
+                if n
+            ),
             *(f"Not read ({reason}): {', '.join(names)}" for reason, names in by_reason.items()),
             *(f"Note: {count:,} {remark}" for remark, count in self.remarks.items() if count),
         ]

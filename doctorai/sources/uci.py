@@ -102,7 +102,6 @@ UCI = Source(
             " ".join(["patient_nbr", "encounter_id", *_DIAGNOSES]),
             " ".join(["race", "gender", *_WORDS, *_NUMBERED, *_LABS, *_COUNTS, *_DRUGS]),
             visit="encounter_id",
-            leaks="readmitted",
         )
     },
     rules=[

@@ -15,19 +15,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ..data.cohort import Cohort, Task
 from ..data.next_visit import NextVisitTask
 from ..data.sampler import ordered_batches
 from ..data.samples import Batch, Samples
 from ..data.timeline import Timeline
-from ..data.vocabulary import owners
 from ..errors import InputError
 from ..evaluation.calibration import Calibrator
 from ..evaluation.drift import Drift, Profile, check_drift
 from ..evaluation.predictions import Predictions
 from ..evaluation.wording import SMALL_CELL
 from ..sources.codes import describe_codes
+from ..sources.labels import read_labels
 from .predictor import ID_COLUMNS, Predictor, batches_of, predictions_of
 
 # %% ../../nbs/training/model.ipynb #80844e81
@@ -41,6 +42,29 @@ def _finite(scores: np.ndarray) -> np.ndarray:
     return scores
 
 # %% ../../nbs/training/model.ipynb #3e12f471
+def _without_answers(table: pd.DataFrame, reasons: np.ndarray, rows_each: int = 1) -> pd.DataFrame:
+    "One empty row, with its reason, in place of the rows of each sample that has one."
+    if not (reasons != "").any():
+        return table
+    reason = pd.Series(reasons.repeat(rows_each), dtype="str").replace("", None)
+    answers = table.drop(columns=ID_COLUMNS, errors="ignore")
+    answers = answers.astype(
+        {name: kind for name, kind in {"rank": "Int64", "is_new": "boolean"}.items() if name in answers}
+    )
+    table = table.assign(**answers.where(reason.isna()), reason=reason)
+    return table[reason.isna() | (table.index % rows_each == 0)].reset_index(drop=True)
+
+
+def _for_every_subject(table: pd.DataFrame, timeline: Timeline) -> pd.DataFrame:
+    "A ready task's answers in the order of the events, with an empty row for a subject who has none."
+    subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
+    table = subjects.merge(table, how="left")
+    if (has_none := table["prediction_time"].isna()).any():
+        reason = table.get("reason", pd.Series(index=table.index, dtype="str"))
+        table["reason"] = reason.mask(has_none, "the patient has no stay that the task is about")
+    return table
+
+# %% ../../nbs/training/model.ipynb #6627f53f
 @dataclass
 class Model:
     "A trained model, apart from its data."
@@ -64,13 +88,16 @@ class Model:
     def descriptions(self) -> np.ndarray:
         "What each label means, where that is known."
         groups = self.task.code_groups if isinstance(self.task, NextVisitTask) else None
-        return np.array((groups.describe if groups else describe_codes)(self.task.labels), object)
+        standard = zip(self.task.labels, (groups.describe if groups else describe_codes)(self.task.labels), strict=True)
+        return np.array([text or self.task.descriptions.get(label, "") for label, text in standard], object)
 
-    def drift(self, timeline: Timeline, rows: np.ndarray, scores: Predictions | np.ndarray | None) -> Drift | None:
-        "How the input `rows` differ from the training data; None if that cannot be told."
-        if self.profile is None or len(timeline.subject_ids) < 2 * SMALL_CELL or not len(rows):
+    def drift(
+        self, timeline: Timeline, rows: np.ndarray, samples: Samples, scores: Predictions | np.ndarray | None
+    ) -> Drift | None:
+        "How the `samples`, made from these `rows`, differ from the training data; None if that cannot be told."
+        if self.profile is None or len(samples) < 2 * SMALL_CELL or not (len(rows) or self.task.layout.ranges):
             return None
-        return check_drift(self.profile, timeline.some_patients(rows), scores)
+        return check_drift(self.profile, self.task.profiled(timeline, rows, samples), scores)
 
     def predict(
         self,
@@ -82,19 +109,22 @@ class Model:
         if top < 1:
             raise InputError(f"top is {top}; give 1 or more.")
         timeline, left_out = self.task.timeline(events), Counter[str]()
-        samples, rows = self.task.unlabelled(timeline, labels, left_out)
-        if self.task.mode == "next-visit":
-            table, highest = self._next_visits(samples, min(top, len(self.task.labels))), None
+        labels = None if labels is None else read_labels(labels, needs_value=False, conventions=self.task.reading)
+        samples, rows, reasons = self.task.unlabelled(timeline, labels, left_out)
+        assert reasons is not None
+        if isinstance(self.task, NextVisitTask):
+            top, highest = min(top, len(self.task.labels)), None
+            table = _without_answers(self._next_visits(samples, self.task.labels_had(timeline), top), reasons, top)
         else:
             scores = np.concatenate(
                 [chunk for batch in batches_of(samples, self.predictor.padded) for chunk in self.scores(batch)]
             )
-            table, highest = self._outcomes(samples, scores), scores.max(1)
-            if labels is None:
-                subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
-                table = subjects.merge(table, how="left")
-        table.attrs["left_out"] = Cohort.of(self.task, {}, left_out, timeline.events).left_out
-        if (drift := self.drift(timeline, rows, highest)) and drift.sentences:
+            table, highest = _without_answers(self._outcomes(samples, scores), reasons), scores.max(1)[reasons == ""]
+            table = table if labels is not None else _for_every_subject(table, timeline)
+        left_out.update(f"predictions, as {reason}" for reason in reasons[reasons != ""])
+        cohort = Cohort.of(self.task, {}, left_out, timeline, labels)
+        table.attrs = {"left_out": cohort.left_out, "account": cohort.lines()}
+        if (reasons == "").any() and (drift := self.drift(timeline, rows, samples, highest)) and drift.sentences:
             warnings.warn(" ".join(drift.sentences), DriftWarning, stacklevel=2)
         return table
 
@@ -103,7 +133,7 @@ class Model:
         answers = pd.DataFrame(scores, columns=single or [f"probability_{label}" for label in self.task.labels])
         return samples.about[[name for name in ID_COLUMNS if name in samples.about]].join(answers)
 
-    def _next_visits(self, samples: Samples, top: int) -> pd.DataFrame:
+    def _next_visits(self, samples: Samples, had: csr_array, top: int) -> pd.DataFrame:
         n, by_length = len(samples), np.argsort(samples.lengths, kind="stable")  # Like lengths make wide products
         label, risks, log_gaps = np.empty((n, top), int), np.empty((n, top), np.float32), np.empty((n, 3), np.float32)
         is_new = np.empty((n, top), bool)
@@ -111,9 +141,7 @@ class Model:
             batch = samples.batch(own := by_length[index])[0]
             label[own], risk, log_gaps[own] = self.predictor.top(batch, top)
             risks[own] = self.calibrator.apply(_finite(risk))
-            had = np.zeros((len(own), len(self.task.labels)), bool)
-            had[owners(batch["history_offsets"]), batch["history_labels"]] = True
-            is_new[own] = ~np.take_along_axis(had, label[own], 1)
+            is_new[own] = ~np.take_along_axis(had[own].toarray(), label[own], 1)
         columns = {
             "subject_id": samples.about["subject_id"].array.take(np.arange(len(samples)).repeat(top)),
             "rank": np.tile(np.arange(1, top + 1), len(samples)),

@@ -83,7 +83,7 @@ def batches_of(samples: Samples, padded: bool = True) -> Iterator[Batch]:
     return (samples.batch(index)[0] for index in ordered_batches(samples.lengths, padded=padded))
 
 # %% ../../nbs/training/predictor.ipynb #4b7365dc
-ID_COLUMNS = ["subject_id", "prediction_time", "visit_order"]
+ID_COLUMNS = ["subject_id", "prediction_time", "visit_order", "row"]  # `row` counts the label table's rows from 0
 AGE_GROUPS = {"under 18": 0, "18 to 44": 18, "45 to 64": 45, "65 to 79": 65, "80 and over": 80}
 
 # %% ../../nbs/training/predictor.ipynb #1c7eda1c
@@ -120,6 +120,7 @@ def predictions_of(
     split: str | None = None,  # Where the samples are from
 ) -> Predictions:
     "A predictor's scores for `samples`, beside the truth."
+    samples = samples.in_order_given()
     ids, attributes = _ids_and_attributes(samples)
     is_next_visit = task.mode == "next-visit"
     return Predictions(

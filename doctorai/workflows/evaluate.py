@@ -13,23 +13,25 @@ from typing import Any
 import numpy as np
 
 from ..data.cohort import Cohort
-from ..data.splits import patients_of
+from ..data.splits import Patients, SplitRule, patients_of
 from ..data.timeline import Timeline
-from ..data.vocabulary import look_up
 from ..errors import InputError
 from ..evaluation.assessment import Assessment
 from ..training.model import Model
-from ..training.saving import MANIFEST, load_model
+from ..training.saving import load_model
 from .fit import Log
 from .inputs import read_for
-from .results import assess_split, write_results
+from .results import assess_split, results_folder, write_results
 from .settings import Reading
 
 # %% ../../nbs/workflows/evaluate.ipynb #5e50cb16
-def _splits(model: Model, timeline: Timeline, labels: Any, split: str | None) -> tuple[np.ndarray, np.ndarray]:
-    patients = patients_of(timeline, labels)
+def _patients(model: Model, timeline: Timeline, labels: Any, split: str | None) -> Patients:
+    return patients_of(timeline, SplitRule(), labels) if split == "all" else model.task.patients(timeline, labels)
+
+
+def _splits(model: Model, patients: Patients, split: str | None) -> np.ndarray:
     if split == "all":
-        return patients.ids, np.full(len(patients.ids), "all", object)
+        return np.full(len(patients.ids), "all", object)
     if split is None and model.task.split_rule.inherited:
         raise InputError(
             "The model started from another that was split otherwise, so who shaped it cannot be told; pass "
@@ -37,15 +39,35 @@ def _splits(model: Model, timeline: Timeline, labels: Any, split: str | None) ->
         )
     rule = model.task.split_rule
     if (splits := rule.recall(*patients)) is not None:
-        return patients.ids, splits
+        return splits
     if split is None or (patients.given is None and not rule.test_from):
         raise InputError(
             f"The model was split by {'date' if rule.test_from else 'a column'} and this is other data, so who trained "
             "it cannot be told; pass --split all if every patient is new, or --split test if its test ones are."
         )
-    return patients.ids, rule.assign(*patients) if patients.given is None else patients.given
+    return rule.assign(*patients) if patients.given is None else patients.given
 
 # %% ../../nbs/workflows/evaluate.ipynb #f01634d4
+def _scored(model: Model, events: Any, labels: Any, split: str | None) -> tuple[Cohort, Timeline, np.ndarray]:
+    "The patients to score as a cohort of one split, their timeline, and the rows of it that they are made from."
+    timeline, left_out = model.task.timeline(events), Counter[str]()
+    patients = _patients(model, timeline, labels, split)
+    ids, splits = patients.ids, _splits(model, patients, split)
+    samples, rows, _ = model.task.labelled(timeline, labels, left_out)
+    split = split or "test"
+    is_scored = splits[patients.position(samples.about["subject_id"])] == split
+    others = samples.about["subject_id"][~is_scored].nunique()
+    if not is_scored.any():
+        remedy = "pass --split all if they are all new to the model" if others else "check the events' times"
+        raise InputError(f"None of the {len(ids):,} patients is a {split} patient with an answer to score; {remedy}.")
+    reason = "who may have shaped the model (if none did, pass --split all)" if split == "test" else "of other splits"
+    left_out[f"patients {reason}"] += others
+    is_theirs = np.isin(timeline.subject, timeline.find(ids[splits == split]))
+    timeline.ledger.drop(~is_theirs, "rows of patients who are not scored")
+    cohort = Cohort.of(model.task, {split: samples.take(np.flatnonzero(is_scored))}, left_out, timeline, labels)
+    return cohort, timeline, rows[is_theirs[rows]]
+
+# %% ../../nbs/workflows/evaluate.ipynb #3e921c3e
 def evaluate(
     model: Model | str | Path,  # Or its folder
     data: Any,  # Anything that `read_events` takes
@@ -56,32 +78,20 @@ def evaluate(
     **reading: Any,  # Fields of `Reading`
 ) -> Assessment:
     "What `doctorai evaluate` does."
-    if out is not None and (Path(out).expanduser() / MANIFEST).exists():
-        raise InputError(f"{out} holds a model, whose own report would be replaced; choose another folder.")
-    model = model if isinstance(model, Model) else load_model(model)
-    events, labels = read_for(model, data, labels, Reading(**reading), needs_value=True)
-    timeline, left_out = model.task.timeline(events), Counter[str]()
-    ids, splits = _splits(model, timeline, labels, split)
-    samples, rows = model.task.labelled(timeline, labels, left_out)
-    split = split or "test"
-    is_scored = splits[look_up(ids.tolist(), samples.about["subject_id"].tolist())] == split
-    others = samples.about["subject_id"][~is_scored].nunique()
-    if not is_scored.any():
-        remedy = "pass --split all if they are all new to the model" if others else "check the events' times"
-        raise InputError(f"None of the {len(ids):,} patients is a {split} patient with an answer to score; {remedy}.")
-    reason = "who may have shaped the model (if none did, pass --split all)" if split == "test" else "of other splits"
-    left_out[f"patients {reason}"] += others
-    cohort = Cohort.of(model.task, {split: samples.take(np.flatnonzero(is_scored))}, left_out, timeline.events)
-    log(f"{cohort}\n")
+    with results_folder(out):
+        model = model if isinstance(model, Model) else load_model(model)
+        events, labels = read_for(model, data, labels, Reading(**reading), needs_value=True)
+        cohort, timeline, rows = _scored(model, events, labels, split)
+        split = split or "test"
+        log(f"{cohort}\n")
 
-    predictions = model.predictions(cohort[split], split if split != "all" else "test")
-    assessment = assess_split(
-        model, cohort, split, {model.about.get("settings", {}).get("model", "model"): predictions}
-    )
-    scored_ids = look_up(timeline.subject_ids.tolist(), ids[splits == split].tolist())
-    drift = model.drift(timeline, rows[np.isin(timeline.subject[rows], scored_ids)], predictions)
-    log("\n".join([assessment.text(), *(f"Drift: {sentence}" for sentence in (drift.sentences if drift else []))]))
-    if out is not None:
-        write_results(Path(out).expanduser(), model, cohort, assessment, drift=drift)
-        log(f"\nSaved metrics.json and report.html in {out}")
+        predictions = model.predictions(cohort[split], split if split != "all" else "test")
+        assessment = assess_split(
+            model, cohort, split, {model.about.get("settings", {}).get("model", "model"): predictions}
+        )
+        drift = model.drift(timeline, rows, cohort[split], predictions)
+        log("\n".join([assessment.text(), *(f"Drift: {sentence}" for sentence in (drift.sentences if drift else []))]))
+        if out is not None:
+            write_results(Path(out).expanduser(), model, cohort, assessment, drift=drift)
+            log(f"\nSaved metrics.json and report.html in {out}")
     return assessment

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..data.next_visit import next_visit_kinds
 from ..data.outcomes import outcome_kinds
+from ..sources.conventions import Conventions
 from ..sources.labels import read_labels
 from ..sources.read import kinds_among, read_events
 from ..training.model import Model
@@ -31,15 +32,21 @@ def wanted_kinds(settings: Settings) -> list[str]:
     return next_visit_kinds(settings.targets) if settings.is_next_visit else outcome_kinds(settings.notes != "none")
 
 # %% ../../nbs/workflows/inputs.ipynb #b2af69d9
-def read_inputs(data: Any, labels: Any, reading: Reading, needs_value: bool = True) -> tuple[Any, pd.DataFrame | None]:
+def read_inputs(
+    data: Any, labels: Any, reading: Reading, needs_value: bool = True, conventions: Conventions | None = None
+) -> tuple[Any, pd.DataFrame | None]:
     "The event table and the label table; either may be None."
     if labels is not None:
         labels = read_labels(
-            labels, date_format=reading.date_format, encoding=reading.encoding, needs_value=needs_value
+            labels,
+            date_format=reading.date_format,
+            encoding=reading.encoding,
+            needs_value=needs_value,
+            conventions=conventions,
         )
-    return None if data is None else read_events(data, **asdict(reading)), labels
+    return None if data is None else read_events(data, **asdict(reading), conventions=conventions), labels
 
 
 def read_for(model: Model, data: Any, labels: Any, reading: Reading, needs_value: bool) -> tuple[Any, Any]:
-    "`read_inputs`, for the kinds of event that `model` was trained on."
-    return read_inputs(data, labels, with_kinds(data, reading, model.task.kinds), needs_value)
+    "`read_inputs`, for the kinds of event that `model` was trained on, and by its conventions."
+    return read_inputs(data, labels, with_kinds(data, reading, model.task.kinds), needs_value, model.task.reading)

@@ -199,7 +199,7 @@ def test_labels_keep_their_order_and_their_times(tmp_path):
 @pytest.mark.parametrize(
     "given_values, read",
     [
-        ({"integer_value": [3, 4], "boolean_value": [None, None]}, {"float_value": [3.0, 4.0]}),
+        ({"integer_value": [3, 4], "boolean_value": [None, None]}, {"integer_value": [3.0, 4.0]}),
         ({"categorical_value": ["01", "None"], "float_value": [np.nan] * 2}, {"categorical_value": ["01", "None"]}),
         (
             {"Boolean Value Sepsis": [1.0, 0.0], "boolean_value_aki": [False, True]},

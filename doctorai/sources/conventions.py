@@ -84,8 +84,8 @@ class Conventions:
 
 def _seen_in(events: pd.DataFrame) -> dict[str, Any]:
     codes, when = pd.Categorical(events["code"]), events["time" if "time" in events else "visit_order"].to_numpy()
-    dated = set(codes_at(codes, ~pd.isna(when)))
-    seen: dict[str, Any] = {"dated": dated, "facts": set(codes_at(codes, pd.isna(when))) - dated}
+    facts = set(codes_at(codes, pd.isna(when)))
+    seen: dict[str, Any] = {"dated": set(codes_at(codes, ~pd.isna(when))) - facts, "facts": facts}
     seen["sodium"] = bool(events.attrs.get("conventions", {}).get("sodium"))
     if "time" in events:
         clocks = Clocks()

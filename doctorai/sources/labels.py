@@ -7,6 +7,8 @@ __all__ = ['read_labels', 'numbers_of']
 
 # %% ../../nbs/sources/labels.ipynb #7549ab4b
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,13 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
+from .account import Account
 from .columns import checked_ids, list_columns, read_splits, split_of_subjects, without_repeated_header
 from .conventions import Conventions
+from .parts import Zones, carry_over, link_parts, open_parts, refuse_differing, spelling_of
 from .rows import Rows, Scan, parse_numbers
-from .tables import Data, FrameTable, Table, find_files, name_key, open_table
+from .tables import Data, FrameTable, Table, find_files, name_key
+from .values import MISSING_WORDS, decimal_mark, without
 
 # %% ../../nbs/sources/labels.ipynb #97b43686
 _KEYS = ("subject_id", "prediction_time", "visit_order", "split")
@@ -27,16 +32,22 @@ _LIKE_A_DATE = r"\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}\b|\d\d? [^\W\d]{3,9} \d{4}"
 _LIKE_A_TIME = re.compile(r"(?:time|timestamp|(?<!candi)(?<!up)date|dt|dttm|cutoff|asof)$|^date|^predict")
 
 
-def _places(table: Table, needs_value: bool) -> dict[str, int]:
+def _places(table: Table, needs_value: bool, unread: dict[str, str]) -> dict[str, int]:
     places = {name: place for name in (*_KEYS, *_VALUES) if (place := table.find(name)) is not None}
     if "subject_id" not in places:
         raise InputError(f"{table.name} has no column subject_id. It has {list_columns(table)}: rename one of them.")
     for place, column in enumerate(table.columns):
-        if place in places.values() or not column:
+        if place in places.values():
             continue
-        table.find(column)  # Refuses two columns of one name
+        if not column or (table.columns.count(column) > 1 and not _ONE_OF_SEVERAL.fullmatch(column)):
+            unread[f"column {column!r}" if column else f"column {place + 1}"] = "it has no name of its own"
+            continue
+        if name_key(column) in map(name_key, (*_KEYS, *_VALUES)) or table.columns.count(column) > 1:
+            raise InputError(f"{table.name} has two columns named {column!r}: rename or remove one.")
         named = _ONE_OF_SEVERAL.fullmatch(column)
         places[f"boolean_value_{named[1]}" if named else column] = place
+    if not needs_value:
+        unread |= {f"column {table.columns[places[name]]!r}": "a label" for name in places if _is_value(name)}
     return {name: place for name, place in places.items() if needs_value or not _is_value(name)}
 
 
@@ -52,7 +63,14 @@ def _any_text(rows: Rows, name: str) -> pd.Categorical:
     cells = rows.cells[name]
     if pa.types.is_floating(cells.type):
         rows = Rows(rows.scan, {name: pa.array(np.asarray(cells), from_pandas=True).cast(pa.string())}, rows.lines)
-    return rows.text(name)
+    typed = rows.typed(name)
+    signs = name == "categorical_value" and rows.scan.settle("has signs", name, rows, _has_plus)
+    return without(typed, MISSING_WORDS - {"-"} if signs else MISSING_WORDS)
+
+
+def _has_plus(rows: Rows) -> bool | None:
+    cells = rows.cells["categorical_value"]
+    return (not pa.types.is_floating(cells.type) and "+" in rows.typed("categorical_value").categories) or None
 
 
 def _column(rows: Rows, name: str) -> Any:
@@ -65,6 +83,10 @@ def _column(rows: Rows, name: str) -> Any:
         return truths == 1
     if name == "prediction_time":
         values = rows.time_as_written(name)
+        rows.refuse(name, rows.stand_ins(name), "is a stand-in for an unknown date: give the time, or remove the row")
+        if rows.scan.zoned.get(name):
+            problem = "has no time zone, though other lines do: give one to all or to none"
+            rows.refuse(name, rows.written(name).date_only & ~np.isnat(values), problem)
     elif name in ("visit_order", "float_value", "integer_value"):
         values = rows.number(name)
     else:
@@ -89,18 +111,26 @@ def _refuse_unseen_times(rows: Rows, names: list[str]) -> None:
             )
 
 
-def _read(table: Table, needs_value: bool, date_format: str | None) -> pd.DataFrame:
-    places = _places(table, needs_value)
-    chunks = [without_repeated_header(rows) for rows in Scan(table, places, date_format)]
-    if not any(map(len, chunks)):
-        raise InputError(f"{table.name} has a header but no rows: check the export.")
+def _read(scan: Scan, chunks: Sequence[Rows], needs_value: bool, unread: dict[str, str]) -> pd.DataFrame:
+    table, places = scan.table, scan.places
     optional = [name for name in places if name in _VALUES]
     if {"prediction_time", "visit_order"} <= set(places):
         optional.append("prediction_time")
     empty = {name for name in optional if all(_any_text(rows, name).isna().all() for rows in chunks)}
-    names = [name for name in places if name not in empty]
-    if "prediction_time" in names and "visit_order" in names:
-        names.remove("visit_order")
+    passed_over = dict.fromkeys(empty, "empty")
+    if "prediction_time" in places.keys() - empty and "visit_order" in places:
+        passed_over["visit_order"] = "predictions go by prediction_time"
+    for name in [name for name in places if name not in _KEYS and not _is_value(name)]:
+        try:
+            for rows in chunks:
+                _any_text(rows, name)
+        except InputError:
+            passed_over[name] = "neither text nor numbers"
+    unread |= {f"column {table.columns[places[name]]!r}": passed_over[name] for name in places if name in passed_over}
+    names = [name for name in places if name not in passed_over]
+    if "prediction_time" in names:
+        for rows in chunks:  # A late chunk may be the first to show a zone
+            rows.written("prediction_time")
     if not {"prediction_time", "visit_order"} & set(names):
         _refuse_unseen_times(chunks[0], names)
     kinds = {name if name in _VALUES else "boolean_value_<name>" for name in names if _is_value(name)}
@@ -111,10 +141,38 @@ def _read(table: Table, needs_value: bool, date_format: str | None) -> pd.DataFr
             f"{table.name} has no filled column boolean_value, categorical_value or float_value. "
             f"It has {list_columns(table)}: give the label's column one of those names."
         )
-    labels = pd.concat([pd.DataFrame({name: _column(rows, name) for name in names}) for rows in chunks])
-    return labels.rename(columns={"integer_value": "float_value"})
+    return pd.concat([pd.DataFrame({name: _column(rows, name) for name in names}) for rows in chunks])
 
-# %% ../../nbs/sources/labels.ipynb #06d0a224
+# %% ../../nbs/sources/labels.ipynb #76e690a8
+_SOURCE = "a label table"
+
+
+def _decimal_mark(feature: pd.Series, chunk: Rows, otherwise: str | None) -> str | None:
+    if pa.types.is_floating(chunk.cells[str(feature.name)].type):
+        return "."
+    for some in (feature[:1000], feature):
+        if mark := decimal_mark(some[some.str.fullmatch(r"[-+−]?[\d' ]*[.,][\d.,eE+-]+")]):
+            return mark
+    return None if ".xlsx" in chunk.scan.table.name.lower() else otherwise
+
+
+def _attrs(labels: pd.DataFrame, scans: Sequence[Scan], chunk: Rows, account: Account) -> dict[str, Any]:
+    zones, account.rows_used = Zones(), len(labels)
+    for scan in scans if "prediction_time" in labels else []:
+        zones.add(scan.table, scan.zoned.get("prediction_time", False))
+    earlier = [scan.table.attrs for scan in scans if scan.table.attrs.get("source") == _SOURCE]
+    if len(earlier) == len(scans):
+        carry_over(account, earlier, account.rows_read)
+    account.check()
+    found = spelling_of(scans, "prediction_time", ["float_value", "integer_value"])
+    saved = {**scans[0].conventions.decimal_marks, **found.decimal_marks}
+    features = [name for name in labels if name not in _KEYS and not _is_value(name)]
+    shown = {name: _decimal_mark(labels[name], chunk, saved.get(name)) for name in features}
+    marks = {**found.decimal_marks, **{name: mark for name, mark in shown.items() if mark}}
+    spelling = replace(found, decimal_marks=marks).to_attrs()
+    return {"source": _SOURCE, "zoned": zones.zoned, **spelling, **account.to_json()}
+
+# %% ../../nbs/sources/labels.ipynb #114ef913
 def read_labels(
     data: Data,  # A file, a pattern, a folder of parts or a DataFrame
     *,
@@ -124,21 +182,24 @@ def read_labels(
     conventions: Conventions | None = None,  # A model's, for what a few rows leave open
 ) -> pd.DataFrame:
     "The label table of `data`, with its rows in the order given."
-    origins: list[Any] = [data] if isinstance(data, pd.DataFrame) else find_files(data)
-    tables = [open_table(origin, [*_KEYS, *_VALUES], encoding) for origin in origins]
+    account, saved = Account(), conventions or Conventions()
+    if saved.label_day_first is not None:
+        saved = replace(saved, day_first=saved.label_day_first)
+    origins: list[Any] = [data] if isinstance(data, pd.DataFrame) else find_files(data, account.unread)
+    tables = open_parts(origins, [*_KEYS, *_VALUES], encoding, account.unread)
+    scans = [Scan(table, _places(table, needs_value, account.unread), date_format, saved) for table in tables]
+    link_parts(scans, origins)
+    chunks = {scan: [without_repeated_header(rows, account) for rows in scan] for scan in scans}
     # MEDS writes a part for each shard of subjects, even where none of them has a label.
-    tables = [table for table in tables if any(Scan(table, _places(table, needs_value)))] or tables
-    parts = [_read(table, needs_value, date_format) for table in tables]
-    for table, part in zip(tables, parts, strict=True):
-        if differing := set(part.columns).symmetric_difference(parts[0].columns):
-            raise InputError(
-                f"Only one of {tables[0].name} and {table.name} has the column {min(differing)!r}: "
-                "give it to every file or to none."
-            )
+    if not (scans := [scan for scan in scans if any(map(len, chunks[scan]))]):
+        raise InputError(f"{tables[0].name} has a header but no rows: check the export.")
+    parts = [_read(scan, chunks[scan], needs_value, account.unread) for scan in scans]
+    refuse_differing([scan.table for scan in scans], [part.columns for part in parts])
     labels = pd.concat(parts, ignore_index=True)
     if "split" in labels:
         name = tables[0].name if len(tables) == 1 else str(data)
         split_of_subjects(pd.Categorical(labels["subject_id"]), pd.Categorical(labels["split"]), name)
+    labels.attrs = _attrs(labels, scans, chunks[scans[0]][0], account)
     return labels
 
 # %% ../../nbs/sources/labels.ipynb #b78ca85d
@@ -150,6 +211,9 @@ def numbers_of(
     if (place := FrameTable(labels[:0].reset_index(drop=True), "The label table").find(name)) is None:
         raise InputError(f"The label table has no column {name!r}: choose from {', '.join(map(repr, labels))}.")
     column = labels.iloc[:, place]
+    if _is_value(str(column.name)):
+        raise InputError(f"The feature {name!r} is the label itself: leave it out.")
     if column.dtype == "str":
         column = column.str.replace(r"(?i)^true$", "1", regex=True).str.replace(r"(?i)^false$", "0", regex=True)
-    return parse_numbers(column, "the label table").astype(np.float32)
+    mark = Conventions.noted(labels.attrs).decimal_marks.get(str(column.name))
+    return parse_numbers(column, "the label table", mark).astype(np.float32)

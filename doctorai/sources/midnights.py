@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .schema import BIRTH, DEATH
+from .schema import BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION
 from .times import DAY, Written, at_midnight
 from .values import spread
 
 # %% ../../nbs/sources/midnights.ipynb #224fab5c
 _MINUTE = 60_000_000
 _QUARTERS = 96
+_ADMISSIONS = (HOSPITAL_ADMISSION, ICU_ADMISSION)
 PLAINLY_DATES = 30  # So many midnights, and hardly another time, are not chance
 
 
@@ -44,12 +45,17 @@ class Clocks:
     def __init__(self) -> None:
         self._counts: list[pd.Series] = []
         self._clocked: set[str] = set()
+        self._admitted: dict[str, set[int | None]] = {}  # A few of each kind's times; None for a date
 
     def add(self, codes: pd.Categorical, written: Written) -> None:
         "Count a chunk of rows."
-        known = ~np.isnat(written.local) & (codes.codes >= 0)
-        clock = np.where(at_day_end(written.local), 0, written.local.view(np.int64) % DAY)
+        known = ~np.isnat(written.local) & (codes.codes >= 0) & (written.date_only | ~at_day_end(written.local))
+        clock = np.where(written.date_only, 0, written.local.view(np.int64) % DAY)
         self._clocked.update(codes_at(codes, known & (clock > 0)))
+        for code in [code for code in _ADMISSIONS if code in codes.categories]:
+            admitted = written[known & np.asarray(codes == code)]
+            moments = [None] if admitted.date_only.any() else pd.unique(admitted.local.view(np.int64))[:2].tolist()
+            self._admitted.setdefault(code, set()).update(moments)
         quarter, rest = np.divmod(clock, DAY // _QUARTERS)
         counted = known & (rest == 0)
         counts = pd.Series(codes.codes[counted].astype(np.int64) * _QUARTERS + quarter[counted]).value_counts(
@@ -71,9 +77,12 @@ class Clocks:
         is_midnight = counts.index.get_level_values(1) == 0
         midnights = counts[is_midnight].droplevel(1)
         commonest = counts[~is_midnight].groupby(level=0).max().reindex(midnights.index, fill_value=1)
+        origins = {code for code, moments in self._admitted.items() if self._clocked and len(moments) == 1}
+        origins = {code for code in origins if None not in self._admitted[code] and midnights.get(code, 0) > 1}
         if saved is None:
-            return frozenset(self._clocked - set(midnights.index[2 * midnights > 3 * commonest]) - {BIRTH, DEATH})
-        if lost := set(midnights.index[midnights >= PLAINLY_DATES * commonest]).intersection(saved):
+            dates = {*midnights.index[2 * midnights > 3 * commonest], BIRTH, DEATH}
+            return frozenset(self._clocked - dates | origins)
+        if lost := set(midnights.index[midnights >= PLAINLY_DATES * commonest]).intersection(saved) - origins:
             raise InputError(
                 f"{min(lost)!r} had times of day when the model was trained, and here it has dates or midnights: "
                 "export it with its times."

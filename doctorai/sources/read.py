@@ -8,6 +8,7 @@ __all__ = ['SOURCES', 'PLAIN', 'available_kinds', 'kinds_among', 'stream_events'
 # %% ../../nbs/sources/read.ipynb #7da72b1b
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -20,13 +21,14 @@ from .desynpuf import DESYNPUF
 from .meds import MEDS
 from .mimic import MIMIC3, MIMIC4
 from .omop import OMOP
+from .parts import split_folders
 from .physionet2012 import PHYSIONET2012
 from .plain import plain_events
-from .rows import has_times_of_day
 from .schema import SPLITS
+from .settling import stays_as_read
 from .stream import EVENT_TYPES, EventStream
 from .synthea import SYNTHEA
-from .tables import Data, File, find_files, open_table
+from .tables import Data, File, are_parts, find_files, open_tables
 from .uci import UCI
 
 # %% ../../nbs/sources/read.ipynb #46f44508
@@ -37,22 +39,29 @@ PLAIN = "table"
 def _is_plain(file: File, encoding: str | None) -> bool:
     "Whether a file has our own columns, whatever its name suggests."
     if not file.name.lower().endswith((".tar.gz", ".tgz")):
-        table = open_table(file, EVENT_TYPES, encoding)
+        table = open_tables(file, EVENT_TYPES, encoding)[0]
         return table.find("subject_id") is not None and table.find("code") is not None
     return False
 
 
+def _are_shards(files: Sequence[File]) -> bool:
+    folders = split_folders(files) or [""]
+    return set(folders) <= {"train", "tuning", "held_out"} and all(file.suffix == ".parquet" for file in files)
+
+
 def _recognise(
-    files: Sequence[File], name: str, source: str | None, date_format: str | None, encoding: str | None
+    files: Sequence[File], name: str, source: str | None, encoding: str | None, **options: Any
 ) -> Dataset | None:
     if source == PLAIN:
         return None
     if source is not None:
         if source not in SOURCES:
             raise InputError(f"--source {source!r} is unknown: choose from {', '.join([*SOURCES, PLAIN])}.")
-        return Dataset(SOURCES[source], files, name, date_format, encoding)
-    candidates = (Dataset(known, files, name, date_format, encoding) for known in SOURCES.values())
+        return Dataset(SOURCES[source], files, name, encoding=encoding, **options)
+    candidates = (Dataset(known, files, name, encoding=encoding, **options) for known in SOURCES.values())
     found = [dataset for dataset in candidates if dataset.is_recognised()]
+    if not found and _are_shards(files) and _is_plain(files[0], encoding):
+        return Dataset(MEDS, files, name, encoding=encoding, **options)
     if found and len(files) == 1 and _is_plain(files[0], encoding):
         return None
     if len(found) > 1:
@@ -70,7 +79,7 @@ def available_kinds(
     "The kinds of event that `data` has; None for a table of events, which is read whole."
     if isinstance(data, pd.DataFrame):
         return None
-    dataset = _recognise(find_files(data), str(data), source, None, encoding)
+    dataset = _recognise(find_files(data), str(data), source, encoding)
     return dataset.available_kinds() if dataset else None
 
 
@@ -105,35 +114,40 @@ def stream_events(
     date_format: str | None = None,
     encoding: str | None = None,
     conventions: Conventions | None = None,
+    in_memory: bool = False,  # Whether all the events will be held anyway
 ) -> EventStream:
     "`read_events`, a chunk at a time."
     if columns and source not in (None, PLAIN):
         raise InputError(f"--column is for your own tables, and --source {source} has fixed columns: pass only one.")
     origins: Sequence[File | pd.DataFrame]
+    unread: dict[str, str] = {}
     if isinstance(data, pd.DataFrame):
         if source not in (None, PLAIN):
             raise InputError(f"--source {source} reads files, not a DataFrame: pass the folder.")
         origins, name = [data], "the DataFrame"
     else:
-        origins, name = find_files(data), str(data)
-        if dataset := _recognise(origins, name, PLAIN if columns else source, date_format, encoding):
+        files, name = find_files(data, unread), str(data)
+        options = {"date_format": date_format, "unread": unread, "conventions": conventions}
+        if dataset := _recognise(files, name, PLAIN if columns else source, encoding, **options):
             return dataset.events(_chosen_kinds(kinds, dataset))
-        if Path(data).is_dir() and len(origins) > 1 and source is None and not columns:
+        is_one_table = len(files) == 1 or source or columns or are_parts(files) or split_folders(files)
+        origins = files
+        if Path(data).expanduser().is_dir() and not is_one_table:
             raise InputError(
                 f"{data} is not a folder of {', '.join(known.title for known in SOURCES.values())}: "
                 f"name one file, or pass --source {PLAIN} to read all {len(origins)} as one table of events."
             )
     if kinds:
         raise InputError(f"{name} is a table of events, which is read whole: leave out --kinds, or filter its rows.")
-    return plain_events(origins, name, columns or {}, date_format, encoding)
+    return plain_events(origins, name, columns or {}, date_format, encoding, conventions, unread, in_memory)
 
 # %% ../../nbs/sources/read.ipynb #4e68b8d7
-def _is_read(frame: pd.DataFrame) -> bool:
+def _is_read(frame: pd.DataFrame, conventions: Conventions | None) -> bool:
     types = {"time": "datetime64[us]", "visit_order": "float64", "numeric_value": "float32", "text_value": "str"}
     names = set(frame.columns)
     if not (len(frame) and frame.columns.is_unique and {"subject_id", "code"} <= names <= set(EVENT_TYPES)):
         return False
-    if len(names & {"time", "visit_order"}) != 1:
+    if not names & {"time", "visit_order"}:
         return False
     columns, dtypes = {name: frame[name].array for name in names}, frame.dtypes.to_dict()
     for name, column in columns.items():
@@ -145,7 +159,8 @@ def _is_read(frame: pd.DataFrame) -> bool:
         "source" in frame.attrs
         and all(columns[name].codes.min() >= 0 for name in names & {"subject_id", "code", "split"})
         and ("split" not in names or tuple(columns["split"].categories) == SPLITS)
-        and ("time" not in names or has_times_of_day(columns["time"].to_numpy()))
+        and not ({"time", "visit_order"} <= names and (columns["time"].isna() & ~columns["visit_order"].isna()).any())
+        and stays_as_read(frame, conventions)
     )
 
 # %% ../../nbs/sources/read.ipynb #385c09f2
@@ -160,7 +175,12 @@ def read_events(
     conventions: Conventions | None = None,  # A model's, so that a few patients read as its training file did
 ) -> pd.DataFrame:
     "The event table of `data`."
-    if isinstance(data, pd.DataFrame) and source in (None, PLAIN) and not (kinds or columns) and _is_read(data):
+    if (
+        isinstance(data, pd.DataFrame)
+        and source in (None, PLAIN)
+        and not (kinds or columns)
+        and _is_read(data, conventions)
+    ):
         if "split" in data:
             split_of_subjects(data["subject_id"].array, data["split"].array, "the DataFrame")
         events = data.reset_index(drop=True)
@@ -174,4 +194,5 @@ def read_events(
         date_format=date_format,
         encoding=encoding,
         conventions=conventions,
+        in_memory=True,
     ).to_frame()

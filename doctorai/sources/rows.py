@@ -6,8 +6,9 @@
 __all__ = ['SODIUM', 'Scan', 'Rows', 'has_times_of_day', 'parse_numbers']
 
 # %% ../../nbs/sources/rows.ipynb #3667c7c6
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -48,6 +49,7 @@ class Scan:
         self.table, self.places, self.date_format = table, dict(places), date_format
         self.conventions = conventions or Conventions()
         self.zoned: dict[str, bool] = {}  # For each column that has shown a time of day, whether that had a zone
+        self.other_parts: list[Scan] = []  # Of the same table, which answer where this one cannot
         self._answers: dict[tuple[str, str], Any] = {}
 
     def __iter__(self) -> Iterator["Rows"]:
@@ -59,14 +61,21 @@ class Scan:
             if not blank.all():
                 yield rows.where(~blank)
 
+    def only(self, names: Iterable[str]) -> "Scan":
+        "A pass over fewer columns, which shares this one's answers."
+        fewer = copy(self)
+        fewer.places = {name: self.places[name] for name in names}
+        return fewer
+
     def settle(self, question: str, name: str, rows: "Rows", answer: Callable[["Rows"], Any]) -> Any:
         "The first `answer` other than None that `rows`, or else any chunk of the column, gives."
         if (question, name) not in self._answers:
             found = answer(rows)
-            if found is None:
-                ahead = Scan(self.table, {name: self.places[name]}, self.date_format, self.conventions)
-                ahead._answers = self._answers
-                found = next((given for given in map(answer, ahead) if given is not None), None)
+            for scan in [self, *self.other_parts] if found is None else []:
+                if found is None and name in scan.places:
+                    ahead = Scan(scan.table, {name: scan.places[name]}, self.date_format, self.conventions)
+                    ahead._answers, ahead.other_parts = self._answers, self.other_parts
+                    found = next((given for given in map(answer, ahead) if given is not None), None)
             self._answers[question, name] = found
         return self._answers[question, name]
 
@@ -137,7 +146,9 @@ class Rows:
         "A column as numbers."
         if name not in self.cells:
             return np.full(len(self), np.nan)
-        saved = self.scan.conventions.decimal_marks.get(name)
+        table = self.scan.table
+        has_points = ".xlsx" in table.name.lower() or "source" in table.attrs  # Whatever the writer's language
+        saved = None if has_points else self.scan.conventions.decimal_marks.get(name)
         with self._naming(name):
             return as_numbers(self.cells[name], lambda: self._settled_by(decimal_mark, name, saved))
 
@@ -160,6 +171,17 @@ class Rows:
         "Which rows have a date such as 1900-01-01 or 9999-12-31 in place of a time."
         return self._read_times(name)[1]
 
+    def has_stand_in(self) -> np.ndarray:
+        "Which rows have a stand-in in any column that has been read as times."
+        return np.logical_or.reduce([np.zeros(len(self), bool), *(found for _, found in self._times.values())])
+
+    def shows_times_of_day(self, name: str) -> bool:
+        "Whether the whole column has any time but midnight."
+        found = self.scan.settle(
+            "times of day", name, self, lambda rows: has_times_of_day(rows.written(name).local) or None
+        )
+        return bool(found)
+
     def time_as_written(self, name: str) -> np.ndarray:
         "A column as times, with a date at the start of its day."
         return self.written(name).utc
@@ -168,9 +190,7 @@ class Rows:
         "A column as times, with a date at the end of its day. A column that has only midnights holds dates."
         written = self.written(name)
         known = ~np.isnat(written.local)
-        if (known & ~written.date_only).any() and not self.scan.settle(
-            "has times of day", name, self, lambda rows: has_times_of_day(rows.written(name).local) or None
-        ):
+        if (known & ~written.date_only).any() and not self.shows_times_of_day(name):
             return written.ending(known)
         return written.ending(written.date_only)
 
@@ -244,5 +264,6 @@ def parse_numbers(
 ) -> np.ndarray:
     "A column as `float64`, with NaN where no number is given."
     table = FrameTable(column.reset_index(drop=True).to_frame(), table_name)
+    table.attrs = {}
     scan = Scan(table, {"value": 0}, conventions=Conventions(decimal_marks={"value": mark} if mark else {}))
     return Rows(scan, {"value": to_cells(column)}, 1 + np.arange(len(column))).number("value")

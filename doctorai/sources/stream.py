@@ -64,7 +64,7 @@ class EventStream:
         chunks: Iterable[Events],  # Read only when the stream is
         columns: Iterable[str],  # Those of the event table that any chunk may have
         origin: str,  # The path, for messages
-        attrs: Mapping[str, Any],  # `source`, and `synthetic` if it is
+        attrs: Mapping[str, Any],  # `source` and the like; the reader may add to them as it goes
         account: Account,  # Filled by the reader as it goes
     ) -> None:
         self._chunks, self._attrs, self.origin, self.account = chunks, attrs, origin, account
@@ -92,6 +92,7 @@ class EventStream:
                 for field in self.schema
             ]
             yield pa.record_batch(columns, schema=self.schema)
+        self.account.check()
         if not codes:
             reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in self.attrs["left_out"].items())
             found = f"only rows that are left out ({reasons})" if reasons else "a header but no rows"

@@ -34,7 +34,7 @@ def _looks_like(row: Sequence[str], line: Sequence[str]) -> bool:
 def swallows_rows(cells: Sequence[str], place: int, separator: str) -> bool:
     "Whether the lines in one of a row's `cells` are mostly rows."
     first, *below = [line.split(separator) for line in re.split(r"[\r\n]+", cells[place])]
-    below[-1] += cells[place + 1 :]
+    below[-1].extend(cells[place + 1 :])
     below = [line for line in below if "".join(line).strip()]
     row = [*cells[:place], first[0], *cells[place + 1 :]]
     rows = sum(_looks_like(row, line) for line in below)

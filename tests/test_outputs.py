@@ -224,3 +224,13 @@ def test_resuming_several_seeds_repeats_no_epoch(tmp_path):
         dai.train(EVENTS, tmp_path, log=stop, **run)
     dai.train(EVENTS, tmp_path, resume=True, log=lines.append, **run)
     assert sum(line.startswith("epoch") for line in lines) == 1 and not (tmp_path / "unfinished").exists()
+
+
+def test_a_checkpoint_that_another_fit_has_written_is_not_replaced(tmp_path):
+    class Rival(Callback):
+        def before_train(self):
+            with suppress(KeyboardInterrupt):
+                checkpointed(tmp_path / "run", [CutShort()], seed=1)
+
+    with pytest.raises(dai.InputError, match="Another run"):
+        checkpointed(tmp_path / "run", [Rival()])

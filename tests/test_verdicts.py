@@ -45,8 +45,8 @@ def test_a_planted_answer_is_named_whatever_kind_of_input_it_is(name, planted):
 
 
 def test_an_entity_in_the_notes_is_named():
-    notes = rows(slice(None), "NOTE//nursing", text_value=np.where(DIED, "Has pneumonia.", "Resting."))
-    assert any("pneumonia" in name.lower() for name, _ in named(pd.concat([EVENTS, notes]), CHANCE))
+    notes = rows(slice(None), "NOTE//nursing", text_value=np.where(DIED, "Given morphine.", "Resting."))
+    assert any("morphine" in name.lower() for name, _ in named(pd.concat([EVENTS, notes]), CHANCE))
 
 
 def test_every_mode_is_screened():

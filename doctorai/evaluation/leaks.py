@@ -102,7 +102,7 @@ def find_leaks(
             metric, scores, least = "auroc", _auroc(counts, sums), _YES_OR_NO_AUROC if is_yes_or_no else _AUROC
         if scores[best := scores.argmax()] >= least:
             label = labels[kept[best]] if len(labels) > 1 else None
-            found.append(Leak(names[column], label, metric, round(float(scores[best]), 3)))
+            found.append(Leak(names[int(column)], label, metric, round(float(scores[best]), 3)))
     clearest: dict[str, Leak] = {}
     for leak in sorted(found, key=lambda leak: -leak.value):
         clearest.setdefault(leak.input, leak)

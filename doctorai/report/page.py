@@ -17,8 +17,10 @@ from ..evaluation.drift import Drift
 from ..evaluation.wording import SMALL_CELL, count_text
 from ..files import refuse_to_lose, written_whole
 from . import tables
+from .account import account_lines
 from .pictures import draw_history, image_source, pictures
 from .template import page_template
+from ..sources.account import Account
 
 # %% ../../nbs/report/page.ipynb #0d729556
 REPORT = "a report"
@@ -68,6 +70,7 @@ def write_report(
     synthetic: bool = False,  # Whether to say that the patients are made up
     cohort: pd.DataFrame | None = None,  # Counts, with a row for each split; by default those of the scored patients
     left_out: Mapping[str, int] | None = None,  # Rows and patients, by reason
+    accounts: Mapping[str, Account] | None = None,  # Of the `reading`, the `labels` and the `events`
     history: pd.DataFrame | None = None,  # `epoch`, `train_loss` and `valid_loss`
     importance: pd.DataFrame | None = None,  # `feature`, `description`, `importance`; `attrs["method"]` says how
     drift: Drift | None = None,  # From `check_drift`
@@ -112,7 +115,7 @@ def write_report(
         sections={name: heading for name, heading in _SECTIONS.items() if is_shown.get(name, True)},
         tables=made,
         images=images,
-        left_out=[f"{count_text(count)} {reason}" for reason, count in (left_out or {}).items() if count],
+        account=account_lines(accounts or {}, left_out or {}),
         method=None if importance is None else importance.attrs.get("method"),
         drift=drift,
         notes=notes,

@@ -112,7 +112,7 @@ lies. Test patients are kept apart to judge it. No patient is in two groups.
 {{ "A case is a prediction for which the outcome happened." if "Cases" in tables.cohort.columns }}</p>
 {% endif %}
 {{ table(tables.cohort) }}
-{% if left_out %}<h3>Left out</h3>{{ bullets(left_out) }}{% endif %}
+{% if account %}<h3>What was used, and what was left out</h3>{{ bullets(account) }}{% endif %}
 """
 
 _RESULTS = """

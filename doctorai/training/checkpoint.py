@@ -122,6 +122,7 @@ class Checkpoint(AfterTraining):
     def before_fit(self) -> None:
         self.identity: dict[str, str] | None = None
         self.done = 0
+        self.seen = self._version()
 
     def before_epoch(self) -> None:
         if hasattr(self.learn, "lr_finder") or self.learn.opt is None:
@@ -139,6 +140,9 @@ class Checkpoint(AfterTraining):
         is_in_longer_run = self.file.parent.name == "unfinished" and self.file.with_name("settings.json").exists()
         if self.done and (self.done == self.n_epoch or stops_early) and not (rank() or is_in_longer_run):
             self.file.unlink(missing_ok=True)
+
+    def _version(self) -> tuple[int, int] | None:
+        return (self.file.stat().st_ino, self.file.stat().st_mtime_ns) if self.file.exists() else None
 
     def _read(self) -> bytes:
         refuse_unwritable(self.file)
@@ -181,4 +185,7 @@ class Checkpoint(AfterTraining):
             "smooth_loss": [self.recorder.smooth_loss.count, self.recorder.smooth_loss.val],
             "best": self.learn.keep_best.best if hasattr(self.learn, "keep_best") else None,
         }
+        if self._version() not in (self.seen, None):
+            raise InputError(f"Another run has written to the checkpoint {self.file}; give each run its own file.")
         write_durably(self.file, _pack(state))
+        self.seen = self._version()

@@ -14,6 +14,7 @@ import pandas as pd
 from ..errors import InputError
 from ..explain.prediction import explain_prediction, feature_totals
 from ..files import refuse_to_lose, written_whole
+from ..sources.account import Account
 from ..training.saving import load_model
 from .fit import Log
 from .inputs import read_for
@@ -107,6 +108,9 @@ def explain_subject(
     explanation = explain_prediction(model, events, subject, labels, label=label, method=method, at=at)
     for line in explanation_lines(explanation, top):
         log(line)
+    for rows, table in {"Rows": events, "Label rows": labels}.items():  # Of all subjects
+        for line in Account.from_json({} if table is None else table.attrs).lines(rows):
+            log(line)
     if model.about.get("synthetic"):
         log("The model learnt from synthetic patients.")
     if plot is not None:

@@ -73,9 +73,13 @@ def predict_to_file(
         warnings.simplefilter("always", DriftWarning)
         table = model.predict(*read_for(model, data, labels, Reading(**reading), needs_value=False), top)
     write_table(table, out)
-    for reason, count in table.attrs["left_out"].items():
-        log(f"Left out: {count:,} {reason}")
+    for line in table.attrs["account"]:
+        log(line)
     for warning in caught:
         log(f"{'Drift' if warning.category is DriftWarning else 'Warning'}: {warning.message}")
     synthetic = " by a model of synthetic patients" * model.about.get("synthetic", False)
-    log(f"Saved predictions for {table['subject_id'].nunique():,} patients{synthetic} in {out}")
+    has_none = table["reason"].notna() if "reason" in table else pd.Series(False, table.index)
+    patients, rows = table["subject_id"][~has_none].nunique(), int(has_none.sum())
+    log(f"Saved predictions for {patients:,} patient{'s' * (patients != 1)}{synthetic} in {out}")
+    if rows:
+        log(f"{rows:,} row{' has' if rows == 1 else 's have'} no answer; column 'reason' says why.")

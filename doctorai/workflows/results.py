@@ -27,6 +27,7 @@ from ..evaluation.drift import Drift
 from ..evaluation.leaks import Leak, find_leaks
 from ..evaluation.predictions import Predictions
 from ..files import in_use, refuse_to_lose, write_durably
+from ..sources.account import Account
 from ..training.baselines import baseline_predictions
 from ..training.features import feature_table, features_of
 from ..training.model import Model
@@ -127,6 +128,7 @@ def write_results(
         synthetic=synthetic,
         cohort=cohort.table(),
         left_out=cohort.left_out,
+        accounts={name: Account.from_json(each) for name, each in cohort.accounts.items()},
         history=history,
         importance=importance,
         drift=drift,
@@ -135,6 +137,7 @@ def write_results(
     )
     figures = {**assessment.to_json(), "synthetic": synthetic, **(more or {})}
     figures |= {"cohort": json.loads(cohort.table().to_json(orient="index")), "left_out": cohort.left_out}
+    figures |= {"account": {**cohort.accounts, "lines": cohort.lines()}}
     figures |= {"drift": drift.sentences} if drift else {}
     text = json.dumps(figures | {"settings": settings}, indent=1)
     write_durably(folder / "metrics.json", text.encode(), RESULTS["metrics.json"])

@@ -162,11 +162,18 @@ def test_an_id_that_a_spreadsheet_rounded_is_refused(tmp_path, source):
         read_events(folder)
 
 
-SHARDS = ["{t}_{n}", "{t}/data_{n}", "{t}/part.{n}", "{t}/year=201{n}/x", "{t}_00000000000{n}", "{t}.csv/part-0{n}-ab"]
+SHARDS = [
+    "{t}_{n}",
+    "{t}/data_{n}",
+    "{t}/part.{n}",
+    "{t}/year=201{n}/part-0",
+    "{t}_00000000000{n}",
+    "{t}.csv/part-0{n}-ab",
+]
 
 
 @pytest.mark.parametrize("spelling", SHARDS)
-@pytest.mark.parametrize("source", ["mimic4", "omop", "synthea"])
+@pytest.mark.parametrize("source", ["mimic4", "omop", "desynpuf"])
 def test_shards_read_as_the_whole_table(tmp_path, source, spelling):
     folder = generated(source, tmp_path)
     whole = read_events(folder, kinds="all")
@@ -185,7 +192,7 @@ def test_what_is_not_read_is_listed(tmp_path):
     write(folder, hosp__services="subject_id\n1", hosp__icustays="subject_id,hadm_id,intime,outtime,los\n1,10,,,2")
     attrs = read_events(folder).attrs
     assert attrs["unread"] == {
-        "patients.csv.gz": "a copy of another file",
+        "patients.csv.gz": "named like a file that is read in its place",
         "services.csv": "not among the tables that are taken from MIMIC-IV",
         "labevents.csv": "holds labs or measurements, which --kinds did not choose",
         "icustays [los]": "columns that give none of the events chosen",
@@ -360,6 +367,8 @@ def test_meds_shards_take_their_splits_from_their_folders(tmp_path):
     assert dict(zip(events.subject_id, events.split, strict=True)) == {"1": "train", "2": "valid", "3": "test"}
     with pytest.raises(InputError, match="'1' is in both"):
         read_events(write(tmp_path, held_out__1=row.format(1)), source="meds")
+    with pytest.raises(InputError, match="lacks the table data"):
+        read_events(write(tmp_path / "other", metadata__codes="code\nHR"))
 
 
 @pytest.mark.parametrize("name", ["mimic3-demo", "mimic4-demo", "mimic4-demo-omop", "synthea-100"])

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from .account import Account
 from .codes import split_system
@@ -87,10 +88,10 @@ class _Descriptions:
 
     def add(self, codes: pd.Categorical, texts: pd.Categorical) -> None:
         rows = np.flatnonzero((codes.codes >= 0) & (texts.codes >= 0))
-        _, first, counts = np.unique(codes.codes[rows], return_index=True, return_counts=True)
-        names = codes[rows[first]].tolist()
+        first = rows[~pd.Index(codes.codes[rows]).duplicated()]
+        names, counts = codes[first].tolist(), np.bincount(codes.codes[rows])[codes.codes[first]]
         self.counts.update(dict(zip(names, counts.tolist(), strict=True)))
-        for code, text in zip(names, texts[rows[first]].tolist(), strict=True):
+        for code, text in zip(names, texts[first].tolist(), strict=True):
             self.texts.setdefault(code, text[:200])
 
     def commonest(self) -> dict[str, str]:
@@ -114,11 +115,7 @@ class Reader:
     def _chunk(self, table: str, rows: Rows) -> Iterator[Events]:
         layout, fates, first_row = self.data.source.tables[table], _Fates(len(rows)), self.account.rows_read
         self.account.rows_read += len(rows)
-        for column in filter(None, [layout.subject, layout.visit]):
-            checked_ids(rows, column)
-        if layout.visit:
-            remark = f"visit ids in {table} are a word for a missing value, and were read as empty"
-            self.account.remarks[remark] += rows.missing_words(layout.visit)
+        self._check_ids(table, rows)
         for priority, rule in enumerate(self.rules):
             if rule.table != table or not (applied := self._apply(rule, rows, fates)):
                 continue
@@ -137,6 +134,15 @@ class Reader:
             counts = {why: rest.sum()} if isinstance(why, str) else why(rows, self.data)[rest].value_counts()
             for reason, count in counts.items():
                 self.account.left_out[f"{table}: {reason}"] += int(count)
+
+    def _check_ids(self, table: str, rows: Rows) -> None:
+        layout = self.data.source.tables[table]
+        for column in filter(None, [layout.subject, layout.visit]):
+            if column in rows.cells and not pa.types.is_primitive(rows.cells[column].type):
+                checked_ids(rows, column)
+                if column != layout.subject:
+                    remark = f"visit ids in {table} are a word for a missing value, and were read as empty"
+                    self.account.remarks[remark] += rows.missing_words(column)
 
     def _apply(self, rule: Rule, rows: Rows, fates: _Fates) -> tuple[Events, np.ndarray] | None:
         data, clock = self.data, self.data.source.clock

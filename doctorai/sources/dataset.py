@@ -8,6 +8,7 @@ __all__ = ['Dataset']
 # %% ../../nbs/sources/dataset.ipynb #5807949c
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,7 @@ class Dataset:
         # A chunk without rows gives the value's type even if the table is absent.
         chunks = self.rows(table)
         no_rows = Rows(Scan(open_table(pd.DataFrame(), []), {}), {}, np.empty(0, dtype=int))
-        parts = [_keyed(no_rows, key, value(no_rows, self)), *(_keyed(rows, key, value(rows, self)) for rows in chunks)]
+        parts = [_keyed(self, rows, key, value) for rows in chain([no_rows], chunks)]
         found = pd.concat(parts).sort_values()
         found = found[~found.index.duplicated(keep="last")]
         return found.index, found.array if found.dtype == "str" else found.to_numpy()
@@ -200,6 +201,8 @@ class Dataset:
         for kind in self.kinds:
             self._check(kind)
         rules = [rule for rule in source.rules if rule.kind in (None, *self.kinds) and self.has(rule.table)]
+        if not rules:
+            raise InputError(f"{self.name} ({source.title}) lacks the table {source.rules[0].table}: add it.")
         for rule in rules:
             self._check_joins(rule)
         split = source.split(self) if source.split else None
@@ -250,8 +253,10 @@ class Dataset:
         return ["diagnoses" if any(rule.kind == "diagnoses" for rule in self.source.rules) else "measurements"]
 
 
-def _keyed(rows: Rows, key: str, values: Any) -> pd.Series:
-    ids = keys(rows, key)
-    keep = ~ids.isna() & ~pd.isna(values)
+def _keyed(data: Context, rows: Rows, key: str, value: Field) -> pd.Series:
+    values = value(rows, data)
+    given = ~pd.isna(values)
+    ids, values = keys(data.narrow(rows, given), key), values[given]
+    keep = ~ids.isna()
     values = values[keep].astype("str") if isinstance(values, pd.Categorical) else values[keep]
     return pd.Series(pd.Series(values).array, index=pd.Index(np.asarray(ids[keep]), dtype=object))

@@ -62,9 +62,10 @@ class Inventory:
         if not layout.files:
             return {stem: [stem] for stem in _shards(list(self._copies), table, list(self.source.tables))}
         found: dict[str, list[str]] = {}
+        shard = "" if layout.load else rf"(?:_\d+|(?:\.\w+)?/(?:{_PARTITION.pattern})*(?:part|data|\d)[^/]*)?"
         for pattern in [layout.files] if isinstance(layout.files, str) else layout.files:
             for stem in self._copies:
-                if match := re.search(rf"(?:^|/)({pattern})$", stem):
+                if match := re.search(rf"(?:^|/)((?:{pattern}){shard})$", stem):
                     found.setdefault(match[1] if layout.many else stem, []).append(stem)
             if found:
                 break
@@ -97,7 +98,9 @@ class Inventory:
         for table in sorted(self._stems, key=lambda table: table not in reasons):
             for stems in self._stems[table].values():
                 first, *copies = (self.names[str(file)] for stem in stems for file in self._copies[stem])
-                found |= dict.fromkeys(copies, "a copy of another file") | {first: reasons.get(table, "")}
+                found |= dict.fromkeys(copies, "named like a file that is read in its place") | {
+                    first: reasons.get(table, "")
+                }
         return _by_folder({name: reason for name, reason in found.items() if reason})
 
 

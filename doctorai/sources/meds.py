@@ -8,7 +8,7 @@ __all__ = ['MEDS']
 # %% ../../nbs/sources/meds.ipynb #eab9f608
 import re
 from dataclasses import dataclass
-from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -56,9 +56,9 @@ def _described(data: Context) -> dict[str, str | None]:
     "The codes in the metadata, each with its description."
     found: dict[str, str | None] = {}
     for rows in data.rows("codes"):
-        codes, texts = rows.text("code"), rows.text("description")
-        found |= {code: None if pd.isna(words) else words for code, words in zip(codes, texts, strict=True)}
-    return {code: words for code, words in found.items() if isinstance(code, str)}
+        pairs = zip(rows.text("code").tolist(), rows.text("description").tolist(), strict=True)
+        found |= {code: words if isinstance(words, str) else None for code, words in pairs if isinstance(code, str)}
+    return found
 
 
 def _is_said_to_be_mimic(data: Context) -> bool:
@@ -100,6 +100,7 @@ def _survey(data: Context) -> _Survey:
 
 # %% ../../nbs/sources/meds.ipynb #b5b5c33f
 _is_discharge = matches("code", f"{HOSPITAL_DISCHARGE}(?:/|$)")
+_is_snomed = matches("code", "SNOMED/")
 _is_visit = any_of(matches("code", "Visit/"), matches("table", "visit(?:_occurrence)?$"))
 
 
@@ -108,9 +109,7 @@ def _code(rows: Rows, data: Context) -> pd.Categorical:
 
 
 def _own_time(rows: Rows, data: Context) -> np.ndarray:
-    codes = rows.text("code")
-    if codes.categories.str.startswith("SNOMED/").any():  # A birth or a death, perhaps
-        codes = _code(rows, data)
+    codes = _code(rows, data) if _is_snomed(rows, data).any() else rows.text("code")  # For births and deaths
     return placed(codes, rows.written("time"), data.remember(_survey).timed)
 
 
@@ -119,8 +118,11 @@ _NEVER = np.datetime64("9999-12-31", "us")
 
 def _stay_end(is_end: Field, time: Field, column: str) -> Field:
     def ended(rows: Rows, data: Context) -> np.ndarray:
-        times = np.where(rows.stand_ins(column), _NEVER, time(rows, data))
-        return np.where(is_end(rows, data), times, NO_TIME)
+        ends, times = is_end(rows, data), np.full(len(rows), NO_TIME)
+        if ends.any():
+            rows = data.narrow(rows, ends)
+            times[ends] = np.where(rows.stand_ins(column), _NEVER, time(rows, data))
+        return times
 
     return ended
 
@@ -129,9 +131,10 @@ _ENDS = {
     "hadm_id": of("data", "hadm_id", _stay_end(_is_discharge, _own_time, "time")),
     "visit_id": of("data", "visit_id", _stay_end(_is_visit, at_or_on("end"), "end")),
 }
-_is_finding = all_of(
-    matches("code", "SNOMED/"),
-    any_of(known(number("numeric_value")), matches("table", "observation|measurement|visit|note|device")),
+_is_not_billed = any_of(
+    known(number("numeric_value")),
+    matches("table", "observation|measurement|visit|note|device"),
+    lambda rows, data: _is("reserved")(rows, data),
 )
 
 
@@ -139,7 +142,8 @@ def _time(rows: Rows, data: Context) -> np.ndarray:
     times = _own_time(rows, data)
     if not (billed := _is_billed(rows, data)).any():
         return times
-    billed &= ~_is_finding(rows, data) & ~_is("reserved")(rows, data)
+    if (snomed := _is_snomed(rows, data)).any():
+        billed &= ~(snomed & _is_not_billed(rows, data))
     for column, stay_end in _ENDS.items():
         if (billed & filled(column)(rows, data)).any():
             ended = stay_end(rows, data)
@@ -147,18 +151,21 @@ def _time(rows: Rows, data: Context) -> np.ndarray:
     return np.where(times == _NEVER, NO_TIME, times)
 
 # %% ../../nbs/sources/meds.ipynb #7889431a
-_cached_kind = cache(kind_of)
+_KINDS_OF: WeakKeyDictionary[Rows, pd.Categorical] = WeakKeyDictionary()  # Every rule asks it of the same chunk
 
 
 def _kinds(rows: Rows, data: Context) -> pd.Categorical:
-    is_mimic = data.remember(_survey).is_mimic
-    return recode(rows.text("code"), lambda codes: [_cached_kind(code, is_mimic) for code in codes.tolist()])
+    if rows not in _KINDS_OF:
+        is_mimic = data.remember(_survey).is_mimic
+        _KINDS_OF[rows] = recode(rows.text("code"), lambda codes: [kind_of(code, is_mimic) for code in codes.tolist()])
+    return _KINDS_OF[rows]
 
 
 def _is(*kinds: str) -> Field:
     def is_of_kind(rows: Rows, data: Context) -> np.ndarray:
-        codes, is_mimic = rows.text("code"), data.remember(_survey).is_mimic
-        return spread([_cached_kind(code, is_mimic) in kinds for code in codes.categories.tolist()], codes, False)
+        found = _kinds(rows, data)
+        wanted = [kind in kinds for kind in found.categories.tolist()]
+        return spread(wanted, found, False) if any(wanted) else np.zeros(len(rows), bool)
 
     return is_of_kind
 

@@ -7,6 +7,7 @@ __all__ = ['MIMIC3', 'MIMIC4']
 
 # %% ../../nbs/sources/mimic.ipynb #7ca7562b
 import numpy as np
+import pandas as pd
 
 from doctorai.sources.declarations import (
     Context,
@@ -40,6 +41,7 @@ from doctorai.sources.declarations import (
 from .measurements import UNCOMMON, measurement_rule
 from .rows import Rows
 from .schema import ANCHOR, BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
+from .values import MISSING_WORDS, without
 
 # %% ../../nbs/sources/mimic.ipynb #61a6eb31
 _discharged = of("admissions", "hadm_id", at("dischtime"))
@@ -52,9 +54,13 @@ def _coded(kind: str, table: str, code: Field) -> Rule:
     return Rule(kind, table, code, _discharged, needs=["admissions"])
 
 
+def _unit(rows: Rows, data: Context) -> pd.Categorical:
+    return without(rows.typed("valueuom"), MISSING_WORDS - {"N/A", "."})  # These two are among MIMIC's own units
+
+
 def _items(kind: str, table: str, prefix: str, names: str) -> Rule:
-    code = spell(prefix + "//{item}//{valueuom:UNK}", item=_item)
-    values = {"numeric_value": number("valuenum"), "unit": text("valueuom")}
+    code = spell(prefix + "//{item}//{unit:UNK}", item=_item, unit=_unit)
+    values = {"numeric_value": number("valuenum"), "unit": _unit}
     label = of(names, "itemid", text("label"))
     return Rule(kind, table, code, _recorded, values, unless=_marked_wrong, description=label)
 

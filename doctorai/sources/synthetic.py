@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from ..errors import InputError
+from .account import Account
 from .schema import BIRTH, DIAGNOSIS
 from .synthetic_stays import hospital_events
 
@@ -158,5 +159,5 @@ def synthetic_events(
     ).sort_values("subject_id", kind="stable", ignore_index=True)
     if icu:
         events = _with_stays(rng, events)
-    events.attrs = {"source": "a synthetic cohort", "left_out": {}, "synthetic": True}
+    events.attrs = {"source": "a synthetic cohort", "synthetic": True, **Account(len(events), len(events)).to_json()}
     return events

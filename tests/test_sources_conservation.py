@@ -360,6 +360,14 @@ def test_one_patient_of_mimics_meds(tmp_path, lab, named):
     assert len(events) == 6 and events.attrs["shifted"]
 
 
+def test_a_patient_of_meds_may_lack_a_kind_that_a_model_reads(tmp_path):
+    folder = write_example("meds", tmp_path)
+    with pytest.raises(InputError, match="has no medications"):
+        read_events(folder, kinds="diagnoses,medications")
+    events = read_events(folder, kinds="diagnoses,medications", conventions=Conventions.of(read_events(folder)))
+    assert plain(events) == plain(read_events(folder)) and events.attrs["kinds"] == ["diagnoses", "medications"]
+
+
 def test_meds_shards_take_their_splits_from_their_folders(tmp_path):
     row = "subject_id,time,code,numeric_value\n{},2021-03-01 08:00,HR,70"
     write(tmp_path, train__0=row.format(1), tuning__0=row.format(2), held_out__0=row.format(3))

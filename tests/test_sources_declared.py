@@ -68,8 +68,8 @@ def test_prepare_loses_nothing(tmp_path):
     prepare(export, out)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     for data, target, cause in [
-        (export, export, "replaced"),
-        (tmp_path / "*.csv", out, "replaced"),
+        (export, export, "would be lost"),
+        (tmp_path / "*.csv", out, "would be lost"),
         (export, "a.xls", "--out"),
     ]:
         with pytest.raises(InputError, match=cause):

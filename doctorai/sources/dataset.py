@@ -76,6 +76,8 @@ class Dataset:
         self.inventory, self.account = Inventory(source, files), Account(unread=dict(unread or {}))
         self.files: Mapping[str, Sequence[File]] = self.inventory.files
         self.kinds: Collection[str] = ()
+        # Where one table holds every kind, a few patients may just lack one. The model judges whether they may.
+        self._for_a_model = conventions is not None
         self.conventions, self._scans = conventions or Conventions(), list[Scan]()
         self._remembered: dict[object, Any] = {}
         self._columns: dict[str, dict[str, str | None]] = defaultdict(dict)  # By table, our name for each of its own
@@ -198,7 +200,7 @@ class Dataset:
     def events(self, kinds: Sequence[str] | None) -> EventStream:
         "The events of some `kinds`, with the demographics, deaths and stays."
         source, self.kinds = self.source, kinds or self._default_kinds()
-        for kind in self.kinds:
+        for kind in () if source.kinds and self._for_a_model else self.kinds:
             self._check(kind)
         rules = [rule for rule in source.rules if rule.kind in (None, *self.kinds) and self.has(rule.table)]
         if not rules:

@@ -102,6 +102,7 @@ UCI = Source(
             " ".join(["patient_nbr", "encounter_id", *_DIAGNOSES]),
             " ".join(["race", "gender", *_WORDS, *_NUMBERED, *_LABS, *_COUNTS, *_DRUGS]),
             visit="encounter_id",
+            leaks="readmitted",
         )
     },
     rules=[

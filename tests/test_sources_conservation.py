@@ -379,6 +379,13 @@ def test_meds_shards_take_their_splits_from_their_folders(tmp_path):
         read_events(write(tmp_path / "other", metadata__codes="code\nHR"))
 
 
+def test_mimics_own_units_stay(tmp_path):
+    rows = "".join(f"1,10,5,2150-01-01 09:00,,{unit}\n" for unit in ("N/A", ".", "NA"))
+    folder = write_example("mimic4", tmp_path)
+    write(folder, hosp__labevents=f"subject_id,hadm_id,itemid,charttime,valuenum,valueuom\n{rows}")
+    assert {"LAB//5//N/A", "LAB//5//.", "LAB//5//UNK"} <= set(read_events(folder, kinds="labs").code)
+
+
 @pytest.mark.parametrize("name", ["mimic3-demo", "mimic4-demo", "mimic4-demo-omop", "synthea-100"])
 def test_the_open_data_adds_up(shared_data, name):
     events = read_events(shared_data / name)

@@ -105,9 +105,10 @@ class Reader:
     def __init__(self, data: Context, rules: Sequence[Rule], split: Field | None, account: Account) -> None:
         self.data, self.rules, self.split, self.account = data, rules, split, account
         self.facts, self.descriptions = _Facts(), _Descriptions()
+        self.rules_of = Counter(rule.table for rule in rules)
 
     def __iter__(self) -> Iterator[Events]:
-        for table in dict.fromkeys(rule.table for rule in self.rules):
+        for table in self.rules_of:
             for rows in self.data.rows(table):
                 yield from self._chunk(table, rows)
         yield from self.facts.settle(self.account)
@@ -115,7 +116,8 @@ class Reader:
     def _chunk(self, table: str, rows: Rows) -> Iterator[Events]:
         layout, fates, first_row = self.data.source.tables[table], _Fates(len(rows)), self.account.rows_read
         self.account.rows_read += len(rows)
-        self._check_ids(table, rows)
+        if self.rules_of[table] > 1:  # Otherwise only the rows that the rule takes are checked, which may be few
+            self._check_ids(table, rows)
         for priority, rule in enumerate(self.rules):
             if rule.table != table or not (applied := self._apply(rule, rows, fates)):
                 continue
@@ -156,6 +158,8 @@ class Reader:
             if (wrong := np.asarray(condition(rows, data))).any():
                 fates.lose(reason, places[wrong])
                 rows, places = data.narrow(rows, ~wrong), places[~wrong]
+        if self.rules_of[rule.table] == 1:
+            self._check_ids(rule.table, rows)
         fields = {"code": rule.code, clock: rule.time, "split": self.split, "description": rule.description}
         events: dict[str, Any] = {name: field(rows, data) for name, field in {**fields, **rule.values}.items() if field}
         events["subject_id"] = ids(rows, layout.subject)

@@ -8,6 +8,7 @@ __all__ = ['MEDS']
 # %% ../../nbs/sources/meds.ipynb #eab9f608
 import re
 from dataclasses import dataclass
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -41,7 +42,7 @@ from .meds_codes import DEMOGRAPHICS, kind_of, look_like_mimic, mimic_items, res
 from .midnights import Clocks, codes_at, placed
 from .rows import Rows
 from .schema import HOSPITAL_DISCHARGE
-from .tables import reading
+from .tables import File, reading
 from .times import NO_TIME
 from .values import choose, recode, spread
 
@@ -63,7 +64,7 @@ def _described(data: Context) -> dict[str, str | None]:
 
 def _is_said_to_be_mimic(data: Context) -> bool:
     for file in [*data.files["codes"], *data.files["splits"]][:1]:
-        if (about := file.parent / "dataset.json").is_file():
+        if (about := cast(File, file.parent) / "dataset.json").is_file():
             with reading(about):
                 if re.search(rb'(?i)"dataset_name"\s*:\s*"[^"]*mimic', about.read_bytes()):
                     return True

@@ -119,7 +119,9 @@ class Task:
             return events
         subjects = samples.about["subject_id"]
         if len(timeline.subject_ids):
-            subjects = pd.Series(np.append(timeline.subject_ids, None)[timeline.find(subjects)]).fillna(subjects)
+            subjects = pd.Series(np.array([*timeline.subject_ids, None], object)[timeline.find(subjects)]).fillna(
+                subjects
+            )
         features = pd.DataFrame(samples.per_sample["static"], columns=self.layout.static).iloc[
             :, -len(self.layout.ranges) :
         ]

@@ -76,9 +76,8 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
             yield presence(f"value of {fact!r}", as_fact(facts[number == place]), 0.5)
     if layout.variables:
         yield from _measured(layout, timeline, rows[is_value], sample[is_value], has_any)
-    for name in layout.features:
-        if name in layout.ranges:
-            yield Presence(f"value in column {name!r}", (has := steps.features[name].notna().to_numpy()), ~has)
+    for column in layout.ranges:
+        yield Presence(f"value in column {column!r}", (has := steps.features[column].notna().to_numpy()), ~has)
 
 
 def _measured(
@@ -94,7 +93,7 @@ def _measured(
         yield Presence(
             f"unit that it knows for {its_code!r}, as in {spelled!r}", known[place], unknown[place] & ~known[place]
         )
-    yield Presence(MEASUREMENTS, (has := known.any(0)), has_any & ~has)
+    yield Presence(MEASUREMENTS, (has := np.asarray(known.any(0))), has_any & ~has)
     for place, its_code in enumerate(codes):
         yield Presence(f"value of {its_code!r}", known[place], has_any & ~known[place], 0.05)
 

@@ -209,7 +209,9 @@ def next_visit_cohort(
     if groups:
         trained = np.bincount(timeline.code[is_train[timeline.subject] & _is_target(timeline, kinds)])
         groups = groups.settled(timeline.code_names[np.flatnonzero(trained)])
-    task = NextVisitTask("next-visit", Layout([]), [], [], rule, kinds, groups and groups.to_json(), facts=facts)
+    task = NextVisitTask(
+        "next-visit", Layout([]), [], [], rule, kinds, groups.to_json() if groups else None, facts=facts
+    )
 
     steps = task._steps(timeline, ~too_late)
     if not (is_train & (np.diff(steps.offsets) > 1)).any():

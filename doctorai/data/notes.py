@@ -110,7 +110,8 @@ MANY = 20  # Subjects or entities: so many cannot all be unknown by chance
 
 
 def _read_table(table: Any) -> Timeline:
-    opened = open_table(table if isinstance(table, pd.DataFrame) else find_files(table)[0], ["subject_id", "entity"])
+    first = table if isinstance(table, pd.DataFrame) else find_files(table)[0]  # For its columns; all are read
+    opened = open_table(first, ["subject_id", "entity"])
     if opened.find("entity") is None:
         raise InputError(f"{opened.name} has no column 'entity'; entities need subject_id, time and entity.")
     has_kinds = opened.find("category") is not None

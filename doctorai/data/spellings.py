@@ -45,7 +45,7 @@ def one_spelling(codes: Iterable[str]) -> list[str]:
     alike: dict[str, list[str]] = defaultdict(list)
     for code in codes:
         alike[code.upper().replace(".", "")].append(code)
-    chosen = {}
+    chosen: dict[str, str] = {}
     for spellings in (each for each in alike.values() if len(each) > 1):
         if all(map(_icd_key, spellings)) and len({code.upper() for code in spellings if "." in code}) <= 1:
             chosen |= dict.fromkeys(spellings, min(spellings, key=lambda code: ("." not in code, code)))

@@ -59,5 +59,5 @@ class Account:
                 if n
             ),
             *(f"Not read ({reason}): {', '.join(names)}" for reason, names in by_reason.items()),
-            *(f"Note: {count:,} {remark}" for remark, count in self.remarks.items() if count),
+            *(f"Note: {remark}: {count:,}" for remark, count in self.remarks.items() if count),
         ]

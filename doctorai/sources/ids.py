@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 # %% ../../nbs/sources/ids.ipynb #df7b20d0
-_NUMBER = re.compile(r"[-+]?\d+(?:[.,]0+)?|\d(?:\.\d{1,14})?e\+?\d\d?", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?\d+(?:[.,]0+)?|\d(?:\.\d{1,14})?e(?:\+\d\d?|[5-9]|1\d)", re.ASCII | re.IGNORECASE)
 _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.ASCII | re.IGNORECASE)
 
 
@@ -22,8 +22,7 @@ def id_key(id_: str) -> str:
     "The plain spelling of an id."
     if id_.isdigit():
         return id_.lstrip("0") or "0"
-    # A bare `1e5` is as likely a hexadecimal id; programs write the exponent with its sign.
-    if _NUMBER.fullmatch(id_) and ("e" not in id_.lower() or "+" in id_):
+    if _NUMBER.fullmatch(id_):
         number = Decimal(id_.replace(",", "."))
         return str(int(number)) if number == int(number) else id_
     return id_.lower() if len(id_) == 36 and _UUID.fullmatch(id_) else id_
@@ -36,7 +35,7 @@ def id_keys(ids: Iterable[str]) -> np.ndarray:
 
 def keyed(ids: pd.Index) -> pd.Index:
     "`id_keys` for millions of ids, of which few are respelt as a rule."
-    is_odd = np.asarray(ids.str.contains(r"^[-+]?0\d|^\+|[.,]0+$|\+\d|[A-F].*-|-.*[A-F]"))
+    is_odd = np.asarray(ids.str.contains(r"^[-+]?0\d|^\+|[.,]0+$|^[\d.]+[eE]\+?\d+$|[A-F].*-|-.*[A-F]"))
     if not is_odd.any():
         return ids
     keys = ids.array.copy()

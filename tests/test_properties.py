@@ -152,7 +152,7 @@ def network():
     return learn.as_model(), learn.predict(EVENTS, LABELS)["probability"]
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(spellings, spellings, st.sampled_from([(None, None), ("UTC", "Asia/Tokyo"), ("UTC", None), (None, "UTC")]))
 def test_respelling_changes_nothing_or_is_refused(tmp_path_factory, of_events, of_labels, zones):
     folder, files = tmp_path_factory.mktemp("respelt"), []

@@ -78,7 +78,7 @@ class Task:
         known = spelled[code_kinds(spelled).str.upper().isin(RESERVED)].tolist()
         known += [code for code, ours in zip(spelled, self.spell(spelled), strict=True) if ours in self._known]
         conventions = Conventions.of(timeline.events if len(spelled) else None, labels).keeping(known)
-        self.conventions = json.loads(json.dumps(asdict(conventions)))
+        self.conventions, self.reading = json.loads(json.dumps(asdict(conventions))), conventions
         self.descriptions = {code: text for code, text in attrs.get("descriptions", {}).items() if code in self._known}
 
     def read(self, data: Any) -> pd.DataFrame | None:

@@ -142,7 +142,9 @@ def test_a_read_table_that_is_cut_to_dates_holds_dates():
     assert set(again.time[again.code != "MEDS_BIRTH"]) == {END}
 
 
-@pytest.mark.parametrize("zone, day", [("Europe/Berlin", "2020-10-25"), ("America/New_York", "2020-01-10")])
+@pytest.mark.parametrize(
+    "zone, day", [("Europe/Berlin", "2020-10-25"), ("America/New_York", "2020-01-10"), ("+05:30", "2020-01-10")]
+)
 def test_a_date_ends_with_the_day_of_its_zone(zone, day):
     start = pd.Timestamp(day, tz=zone)
     end = (start + pd.DateOffset(days=1)).tz_convert(None) - TICK

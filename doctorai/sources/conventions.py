@@ -50,7 +50,8 @@ class Conventions:
 
     def to_attrs(self) -> dict[str, Any]:
         "What a table's `attrs` keep of them."
-        return {"conventions": {name: value for name, value in asdict(self).items() if value not in (None, (), {})}}
+        decided = {name: value for name, value in asdict(self).items() if value not in (None, (), {})}
+        return {"conventions": decided} if decided else {}
 
     @classmethod
     def noted(cls, attrs: Mapping[str, Any]) -> "Conventions":

@@ -48,7 +48,7 @@ def open_parts(
 
 def link_parts(scans: Sequence[Scan], origins: Origins) -> None:
     "Let sheets or parts that one program wrote settle each other's dates and numbers."
-    if len(scans) > 1 and (len(origins) == 1 or split_folders(origins) or are_parts(origins)):  # type: ignore[arg-type]
+    if len(scans) > 1 and (len(origins) == 1 or split_folders(origins) or are_parts(origins)):
         for scan in scans:
             scan.other_parts = [other for other in scans if other is not scan]
 

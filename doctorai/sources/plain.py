@@ -33,7 +33,7 @@ from .conventions import Conventions
 from .parts import Origins, Zones, carry_over, link_parts, open_parts, refuse_differing, spelling_of
 from .rows import SODIUM, Rows, Scan
 from .schema import BIRTH
-from .settling import STAND_IN, Draft, Settler, lost_its_hours
+from .settling import MOVED, STAND_IN, Draft, Settler, lost_its_hours
 from .stream import EVENT_TYPES, Events, EventStream
 from .tables import Table, name_key
 from .values import MISSING_IDS, categorical, spread, without
@@ -181,15 +181,18 @@ class _PlainReader:
                 zones.add(draft.scan.table, settler.zoned(draft))
             yield events
         done.clear()
-        found = spelling_of(self.scans, "time", ["numeric_value", "visit_order"])
-        self.attrs |= {"zoned": zones.zoned, **settler.noted(replace(found, columns=dict(columns or found.columns)))}
         earlier = [scan.table.attrs for scan in self.scans if "source" in scan.table.attrs]
+        found = spelling_of(self.scans, "time", [] if earlier else ["numeric_value", "visit_order"])
+        self.attrs.pop(MOVED, None)
+        self.attrs |= settler.noted(replace(found, columns=dict(columns or found.columns)))
+        if zones.zoned is not None:
+            self.attrs["zoned"] = zones.zoned
         carry_over(self.account, earlier, self.rows_read_again)
 
 # %% ../../nbs/sources/plain.ipynb #96c8d12d
 def _inherited(earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     "The `attrs` of tables that were read before, as those of one."
-    attrs = {**earlier[0]} if "source" in earlier[0] else {"source": "an event table"}
+    attrs: dict[str, Any] = {**earlier[0]} if "source" in earlier[0] else {"source": "an event table"}
     if "kinds" in attrs:
         attrs["kinds"] = list(dict.fromkeys(kind for each in earlier for kind in each.get("kinds", ())))
     if described := {code: text for each in earlier for code, text in each.get("descriptions", {}).items()}:

@@ -44,7 +44,7 @@ class Draft:
 
     def count_rows(self) -> int:
         "How many rows of the table its events came from."
-        return len(self.events["code"] if self.rows is None else pd.unique(self.rows))
+        return len(self.events["code"]) if self.rows is None else int(np.count_nonzero(np.diff(self.rows, prepend=-1)))
 
     def undated(self) -> np.ndarray:
         "Which events have no time, or no visit's order."
@@ -236,4 +236,6 @@ class Settler:
         if self.offsets:
             found = replace(found, utc_offset=int(min(self.offsets) / np.timedelta64(1, "m")))
         moved = sorted(self.moved - self.written_as_dates - {BIRTH})
-        return replace(found, sodium=self.sodium or found.sodium).to_attrs() | {MOVED: json.dumps(moved)}
+        return replace(found, sodium=self.sodium or found.sodium).to_attrs() | (
+            {MOVED: json.dumps(moved)} if moved else {}
+        )

@@ -199,6 +199,9 @@ def _typed(cells: pa.Array) -> Written:
     times, date_only = times.astype("datetime64[us]", copy=False), np.full(len(cells), pa.types.is_date(cells.type))
     if not (zone := getattr(cells.type, "tz", None)):
         return Written(times, date_only)
+    if zone[0] in "+-":  # Not every pyarrow knows a fixed offset as a zone
+        offsets = np.full(len(times), _clock_and_offset(f"0:00{zone}")[1], "timedelta64[us]")
+        return Written(np.where(are_stand_ins(times), times, times + offsets), date_only, offsets)
     in_zone = pa.array(times.clip(_LONG_AGO, _FAR_AHEAD)).cast(pa.timestamp("us", zone))
     local = pc.local_timestamp(in_zone).to_numpy(zero_copy_only=False)
     # A stand-in is often midnight in UTC, whatever the column's zone.

@@ -1,16 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALLED := .venv/installed
 READY := .venv/ready
+LOWER := .venv-lower
 QUARTO := $(CURDIR)/.quarto-env
 
-.PHONY: demo test lint export check-export outputs docs bench
+.PHONY: demo test lower lint export check-export outputs docs bench
 
-$(READY): settings.ini setup.cfg
+$(INSTALLED): settings.ini setup.cfg
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(READY): $(INSTALLED)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
-demo: $(READY)
+demo: $(INSTALLED)
 	$(BIN)/doctorai demo --out demo --overwrite
 
 # One thread a process: the tests are small, and processes that share cores slow each other down.
@@ -18,6 +24,13 @@ test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test data_prep
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests again, with each requirement at its lower bound.
+lower:
+	$(PYTHON) -m venv --clear $(LOWER)
+	sed -n '/^ *#/!s/>=/==/p' settings.ini > $(LOWER)/bounds.txt
+	$(LOWER)/bin/pip install --quiet --constraint $(LOWER)/bounds.txt --editable ".[test]"
+	OMP_NUM_THREADS=1 $(LOWER)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

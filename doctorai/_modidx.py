@@ -1327,7 +1327,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'doctorai.sources.ccs.Hierarchy.group': ( 'sources/ccs.html#hierarchy.group',
                                                                                 'doctorai/sources/ccs.py'),
                                       'doctorai.sources.ccs._ancestors': ('sources/ccs.html#_ancestors', 'doctorai/sources/ccs.py'),
-                                      'doctorai.sources.ccs._by_organ': ('sources/ccs.html#_by_organ', 'doctorai/sources/ccs.py'),
+                                      'doctorai.sources.ccs._default': ('sources/ccs.html#_default', 'doctorai/sources/ccs.py'),
                                       'doctorai.sources.ccs.built_in': ('sources/ccs.html#built_in', 'doctorai/sources/ccs.py'),
                                       'doctorai.sources.ccs.ccs_table': ('sources/ccs.html#ccs_table', 'doctorai/sources/ccs.py'),
                                       'doctorai.sources.ccs.ccsr_table': ('sources/ccs.html#ccsr_table', 'doctorai/sources/ccs.py')},

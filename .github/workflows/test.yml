@@ -23,6 +23,15 @@ jobs:
         with:
           path: _docs
 
+  lower-bounds:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make lower
+
   publish:
     if: github.ref == 'refs/heads/main'
     needs: test

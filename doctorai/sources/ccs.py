@@ -55,21 +55,31 @@ _ORGANS = {
     "arthritis": "MUS001",
     "osteomyelitis": "MUS002",
 }
+_CONDITIONS = {
+    ("I0981", "I110", "I130", "I132"): "CIR019",  # Heart failure, whatever its cause
+    ("I12", "I131"): "GEN003",  # Chronic kidney disease, though from hypertension
+    ("J09", "J10", "J11"): "RSP003",  # Influenza, whatever its complication
+    ("J1282",): "RSP002",  # Pneumonia from COVID-19
+    ("J30",): "RSP007",  # Allergic rhinitis, as a disease of the airways
+}
 
 
-def _by_organ(code: str, first: str) -> str:
+def _default(code: str, first: str) -> str:
+    for starts, group in _CONDITIONS.items():
+        if code.startswith(starts):
+            return group
     if first not in _GERMS or code[0] in "OP":  # Pregnancy and birth have categories of their own
         return first
     known = descriptions(ICD10)
-    text = (known.get(code) or known.get(f"{code}9", "")).lower()  # A code that was split lives on as its "other"
+    text = (known.get(code) or known.get(f"{code}9", "")).lower()  # A retired code is described by its last part
     return next((group for words, group in _ORGANS.items() if re.search(words, text)), first)
 
 
-def ccsr_table(by_organ: bool = True) -> Names:
-    "The CCSR category of each ICD-10 diagnosis; without `by_organ`, always its first."
+def ccsr_table(defaults: bool = True) -> Names:
+    "The CCSR category of each ICD-10 diagnosis; without `defaults`, always its first."
     listed = json.loads(reference_text("ICD10_CM_CCSR/dx_cat1_mapping.json"))
     return {
-        f"{ICD10}//{code}": f"DIAGNOSIS//CCSR//{_by_organ(code, first) if by_organ else first}"
+        f"{ICD10}//{code}": f"DIAGNOSIS//CCSR//{_default(code, first) if defaults else first}"
         for code, first in listed.items()
     }
 
@@ -103,8 +113,8 @@ def _ancestors(code: str) -> list[str]:
 
 
 @cache
-def built_in(scheme: str, system: str, by_organ: bool = True) -> Hierarchy:
+def built_in(scheme: str, system: str, defaults: bool = True) -> Hierarchy:
     "The groups that `ccs` or `ccsr` gives the codes of a system."
     if scheme == "ccs":
         return Hierarchy(ccs_table(system)[0])
-    return Hierarchy(ccsr_table(by_organ) if system == ICD10 else {})
+    return Hierarchy(ccsr_table(defaults) if system == ICD10 else {})

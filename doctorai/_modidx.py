@@ -1317,8 +1317,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'doctorai/sources/applying.py'),
                                            'doctorai.sources.applying._Fates.settle': ( 'sources/applying.html#_fates.settle',
                                                                                         'doctorai/sources/applying.py'),
-                                           'doctorai.sources.applying._has_stand_in': ( 'sources/applying.html#_has_stand_in',
-                                                                                        'doctorai/sources/applying.py'),
                                            'doctorai.sources.applying._visits': ( 'sources/applying.html#_visits',
                                                                                   'doctorai/sources/applying.py')},
             'doctorai.sources.ccs': { 'doctorai.sources.ccs.Hierarchy': ('sources/ccs.html#hierarchy', 'doctorai/sources/ccs.py'),

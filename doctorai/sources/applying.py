@@ -172,7 +172,7 @@ class Reader:
             required[clock] = f"no time, or no such row in {rule.needs[0]}" if rule.needs else "no time"
         if rule.time and layout.visit and not rule.once:
             events["visit_id"] = _visits(ids(rows, layout.visit), layout.no_visit)
-        with_stand_in = places[_has_stand_in(rows)]
+        with_stand_in = places[rows.has_stand_in()]
         for name, reason in required.items():
             if name in events and (missing := pd.isna(events[name])).any():
                 stand_in = np.isin(places, with_stand_in) & (name == clock)
@@ -182,11 +182,6 @@ class Reader:
         if rule.description:
             self.descriptions.add(events["code"], events.pop("description"))
         return events, places
-
-
-def _has_stand_in(rows: Rows) -> np.ndarray:
-    "Which rows have a stand-in among the times that were read."
-    return np.logical_or.reduce([np.zeros(len(rows), bool), *map(rows.stand_ins, list(rows._times))])
 
 
 def _visits(visits: pd.Categorical, no_visit: str | None) -> pd.Categorical:

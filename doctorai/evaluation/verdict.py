@@ -78,10 +78,10 @@ def _performance(evidence: Evidence) -> Iterator[str]:
         yield f"On average, its {name.partition('@')[2]} likeliest codes held {value} of the codes {where} ({bounds})."
     elif name == "auroc":
         what = {"binary": "the outcome", "multiclass": "a given class"}.get(evidence.mode, "a given outcome")
-        pair = f"Of two patients, one with {what} and one without, it gives the first the higher risk"
+        pair = f"Of two patients, one with {what} and one without, the model gives the first the higher risk"
         yield f"{pair} {share_text(line['value'])} of the time (AUROC {value}, {bounds})."
     else:
-        yield f"Its predictions are typically off by {value}, in the outcome's units (RMSE, {bounds})."
+        yield f"The model's predictions are typically off by {value}, in the outcome's units (RMSE, {bounds})."
     if pd.notna(line["difference"]):
         rival, unit = line["versus"], " points" * describe(name)[1]
         which = "The best baseline" if len(evidence.baselines) > 1 else "The baseline"

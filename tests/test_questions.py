@@ -175,3 +175,23 @@ def test_a_group_is_not_new_to_a_patient_who_has_an_unknown_code_of_it():
     new = pd.DataFrame({"subject_id": 1, "time": "2020-01-15", "code": ["I50.23", "I10"]})
     is_new = fitted_trees(cohort).predict(new).set_index("code")["is_new"]
     assert is_new.rename(lambda code: code[-3:]).to_dict() == {"I50": False, "I10": False, "E11": True}
+
+
+def test_one_patients_export_may_have_an_empty_table_but_not_lack_it(tmp_path):
+    dai.write_synthetic_mimic(whole := tmp_path / "whole", 120)
+    tables = {file.name: pd.read_csv(file, dtype=str) for file in whole.glob("*.csv*")}
+    name = next(name for name in tables if name.upper().startswith("PRESCRIPTIONS"))
+    drugs, subject = tables[name], tables[name].columns[tables[name].columns.str.lower() == "subject_id"][0]
+    drugs[drugs[subject].str[-1] != "1"].to_csv(whole / name, index=False)
+    model = fitted_trees(outcome_cohort(whole, "los-3")).as_model()
+    together = model.predict(whole).dropna(subset="probability")
+    id_ = next(id_ for id_ in together["subject_id"] if id_.endswith("1"))
+    (own := tmp_path / "own").mkdir()
+    for file in tables:
+        table = pd.read_csv(whole / file, dtype=str)
+        (table[table[subject] == id_] if subject in table else table).to_csv(own / file, index=False)
+    alone = model.predict(own).dropna(subset="probability")
+    assert list(alone["probability"]) == list(together["probability"][together["subject_id"] == id_])
+    (own / name).unlink()
+    with pytest.raises(dai.InputError, match="medications"):
+        model.predict(own)

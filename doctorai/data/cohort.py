@@ -86,7 +86,11 @@ class Task:
         if data is None and self.layout.known_codes:
             raise InputError(f"The model learnt from events, such as {examples(self.layout.known_codes)}; give DATA.")
         events = (
-            None if data is None else read_events(data, kinds=kinds_among(data, self.kinds), conventions=self.reading)
+            None
+            if data is None
+            else read_events(
+                data, kinds=kinds_among(data, self.kinds, even_empty=bool(self.gaps)), conventions=self.reading
+            )
         )
         found = self.kinds if events is None else events.attrs.get("kinds", self.kinds)
         if lacking := [kind for kind in self.kinds if kind not in found]:

@@ -160,12 +160,14 @@ class Dataset:
         found = found[~found.index.duplicated(keep="last")]
         return found.index, found.array if found.dtype == "str" else found.to_numpy()
 
-    def available_kinds(self) -> list[str]:
+    def available_kinds(self, even_empty: bool = False) -> list[str]:
         "The kinds of event whose tables are there, with rows in them."
         if self.source.kinds:
-            return [kind for kind in KINDS if kind in self.source.kinds(self)]
+            return [kind for kind in KINDS if even_empty or kind in self.source.kinds(self)]
         ruled = {(rule.kind, rule.table) for rule in self.source.rules if rule.kind}
-        filled = {table for table in {table for _, table in ruled} if self._has_rows(table)}
+        filled = {
+            table for table in {table for _, table in ruled} if (self.has if even_empty else self._has_rows)(table)
+        }
         return [kind for kind in KINDS if any((kind, table) in ruled for table in filled)]
 
     def _has_rows(self, table: str) -> bool:
@@ -200,7 +202,9 @@ class Dataset:
     def events(self, kinds: Sequence[str] | None) -> EventStream:
         "The events of some `kinds`, with the demographics, deaths and stays."
         source, self.kinds = self.source, kinds or self._default_kinds()
-        for kind in () if source.kinds and self._for_a_model else self.kinds:
+        # One patient may have nothing of a kind; whether too many have nothing is the model's to say.
+        possible = self.available_kinds(even_empty=True) if self._for_a_model else []
+        for kind in (kind for kind in self.kinds if kind not in possible):
             self._check(kind)
         rules = [rule for rule in source.rules if rule.kind in (None, *self.kinds) and self.has(rule.table)]
         if not rules:

@@ -75,12 +75,13 @@ def available_kinds(
     data: Data,  # As for `read_events`
     source: str | None = None,  # As for `read_events`
     encoding: str | None = None,  # As for `read_events`
+    even_empty: bool = False,  # Also those whose table has no rows
 ) -> list[str] | None:
     "The kinds of event that `data` has; None for a table of events, which is read whole."
     if isinstance(data, pd.DataFrame):
         return None
     dataset = _recognise(find_files(data), str(data), source, encoding)
-    return dataset.available_kinds() if dataset else None
+    return dataset.available_kinds(even_empty) if dataset else None
 
 
 def kinds_among(
@@ -88,9 +89,10 @@ def kinds_among(
     wanted: Sequence[str],
     source: str | None = None,  # As for `read_events`
     encoding: str | None = None,  # As for `read_events`
+    even_empty: bool = False,  # Also those whose table has no rows
 ) -> list[str] | None:
     "Those of the `wanted` kinds that `data` has, as `read_events` takes them."
-    available = available_kinds(data, source, encoding) or []
+    available = available_kinds(data, source, encoding, even_empty) or []
     return [kind for kind in wanted if kind in available] or None
 
 # %% ../../nbs/sources/read.ipynb #e1481cb4

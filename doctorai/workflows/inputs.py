@@ -20,11 +20,11 @@ from ..training.model import Model
 from .settings import Reading, Settings
 
 # %% ../../nbs/workflows/inputs.ipynb #0dec2cd1
-def with_kinds(data: Any, reading: Reading, wanted: list[str]) -> Reading:
+def with_kinds(data: Any, reading: Reading, wanted: list[str], even_empty: bool = False) -> Reading:
     "`reading`, for those of the `wanted` kinds that `data` has, unless the user has chosen."
     if data is None or reading.kinds or reading.columns:
         return reading
-    return replace(reading, kinds=kinds_among(data, wanted, reading.source, reading.encoding))
+    return replace(reading, kinds=kinds_among(data, wanted, reading.source, reading.encoding, even_empty))
 
 
 def wanted_kinds(settings: Settings) -> list[str]:
@@ -49,4 +49,10 @@ def read_inputs(
 
 def read_for(model: Model, data: Any, labels: Any, reading: Reading, needs_value: bool) -> tuple[Any, Any]:
     "`read_inputs`, for the kinds of event that `model` was trained on, and by its conventions."
-    return read_inputs(data, labels, with_kinds(data, reading, model.task.kinds), needs_value, model.task.reading)
+    return read_inputs(
+        data,
+        labels,
+        with_kinds(data, reading, model.task.kinds, bool(model.task.gaps)),
+        needs_value,
+        model.task.reading,
+    )

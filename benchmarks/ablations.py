@@ -24,8 +24,7 @@ import doctorai as dai
 from benchmarks.common import SCRATCH, SHARED, Figure, cohort_csv, run_python, timed
 from doctorai.data.timeline import MIN_GAP
 from doctorai.models.paper import PaperArchitecture, PaperLoss, PaperNetwork, adadelta
-from doctorai.training.defaults import default_epochs
-from doctorai.training.networks import build_learner
+from doctorai.training.networks import build_learner, default_epochs
 from doctorai.workflows.paper_commands import sorted_batches, train_epoch
 from doctorai.workflows.paper_files import read_patients
 

@@ -10,11 +10,12 @@ from scipy.special import expit
 import doctorai as dai
 from benchmarks.common import SHARED, Figure, timed
 from doctorai.explain.importance import global_importance
-from doctorai.explain.methods import attribute, methods_for
+from doctorai.explain.methods import attribute
 from doctorai.explain.permutation import permutation_importance
 from doctorai.explain.prediction import explain_prediction
 from doctorai.training.networks import build_learner
 from doctorai.training.predictor import batches_of
+from doctorai.training.registry import explainers_of
 
 CAUSE, VISITS = "cause", 8
 
@@ -90,7 +91,7 @@ def judge(learn, method: str, most: int = 100) -> dict[str, float]:
 def run(quick: bool = False) -> Iterator[Figure]:
     dls = dai.outcome_dls(*planted(700 if quick else 3000))
     for name, learn in (fit_small(dls) if quick else fit_all(dls)).items():
-        for method in methods_for(learn.predictor()):
+        for method in explainers_of(learn.predictor()):
             patients = 3 if quick else 20 if method == "gradient-shap" else 100
             found, title = judge(learn, method, patients), f"{name}, {method} ({patients} patients)"
             beside = f"top three {found['top three']:.0%}; of {found['candidates']:.0f} candidates"

@@ -5,9 +5,9 @@ from functools import partial
 
 import doctorai as dai
 from benchmarks.common import SCRATCH, SHARED, Figure, run_cli, timed
+from doctorai.training.registry import MODELS
 from doctorai.workflows.explain import explain_subject
 from doctorai.workflows.predict import predict_to_file
-from doctorai.workflows.settings import MODELS
 
 QUIET = {"log": lambda line: None}
 
@@ -39,6 +39,6 @@ def run(quick: bool = False) -> Iterator[Figure]:
         getattr(dai, name)
     yield Figure("doctorai --help", timed(partial(run_cli, "--help"), 5), "s")
     yield Figure("doctorai demo", run_cli("demo", "--out", SCRATCH / "demo").seconds, "s")
-    yield from features("MIMIC-III demo", SHARED / "data/mimic3-demo", MODELS[:1] if quick else MODELS)
+    yield from features("MIMIC-III demo", SHARED / "data/mimic3-demo", ["gru"] if quick else list(MODELS))
     if not quick:
-        yield from features("uci", SHARED / "data/prepared/uci.csv.gz", MODELS)
+        yield from features("uci", SHARED / "data/prepared/uci.csv.gz", list(MODELS))

@@ -16,7 +16,7 @@ import doctorai as dai
 from benchmarks.common import SHARED, Figure, timed
 from doctorai.data.extractor import ENTITY_TYPES, Extractor
 from doctorai.sources.synthetic import synthetic_events
-from doctorai.training.defaults import default_epochs
+from doctorai.training.networks import default_epochs
 
 ODD_TEXTS = {
     "one long word": "a",

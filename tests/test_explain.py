@@ -22,13 +22,14 @@ from doctorai.evaluation.calibration import Calibrator
 from doctorai.explain.attention import attention_maps
 from doctorai.explain.gradients import integrated_gradients
 from doctorai.explain.importance import cohort_contributions, global_importance
-from doctorai.explain.methods import attribute, methods_for
+from doctorai.explain.methods import attribute
 from doctorai.explain.permutation import draw_donors, permutation_importance, swapped
 from doctorai.explain.plots import plot_attention, plot_contributions, plot_explanation
 from doctorai.explain.prediction import explain_prediction, feature_totals
 from doctorai.explain.trees import tree_shap
 from doctorai.training.features import feature_table, features_of
 from doctorai.training.networks import build_learner
+from doctorai.training.registry import explainers_of
 from doctorai.training.spread import prediction_spread
 from doctorai.workflows.explain import explanation_lines
 
@@ -96,7 +97,8 @@ def learner(mode, kind):
         trees = dai.xgb_learner(loaders(mode), rounds=8, patience=None, learning_rate=0.3, min_cases=10)
         trees.fit()
         return trees
-    return shaken(build_learner(loaders(mode), encoder=kind, embedding_size=8, hidden_sizes=(8, 8), notes="mean"))
+    notes = {} if loaders(mode).task.mode == "next-visit" else {"notes": "mean"}
+    return shaken(build_learner(loaders(mode), encoder=kind, embedding_size=8, hidden_sizes=(8, 8), **notes))
 
 
 def unlabelled(mode, index):
@@ -124,7 +126,7 @@ def test_contributions_sum_from_the_baseline_to_the_models_own_output(mode, kind
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_sample_is_explained_alike_alone_and_in_a_batch(kind):
     predictor, samples = learner("next-visit", kind).predictor(), unlabelled("next-visit", [4, 0, 17])
-    for method in set(methods_for(predictor)) - {"gradient-shap"}:
+    for method in set(explainers_of(predictor)) - {"gradient-shap"}:
         together = attribute(predictor, samples, np.array([1, 0, 2]), method, rough=True).table.query("sample == 2")
         alone = attribute(predictor, samples.take(np.array([2])), np.array([2]), method, rough=True).table
         assert list(alone["feature"]) == list(together["feature"])
@@ -294,7 +296,7 @@ def planted():
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_method_finds_the_planted_cause_and_beats_random_removal(kind):
     learn = planted()[kind]
-    for method in methods_for(learn.predictor()):
+    for method in explainers_of(learn.predictor()):
         found = explaining.judge(learn, method, {"gradient-shap": 2, "attention": 30}.get(method, 8))
         # A network can pass a cause on without attending to it, so attention need only beat chance, which is 3 in 8.
         share, margin = (0.6, 0.05) if (kind, method) == ("transformer", "attention") else (0.85, 0.3)

@@ -18,7 +18,7 @@ from sklearn.metrics import r2_score
 import doctorai as dai
 from doctorai.cli import main
 from doctorai.models.paper import PaperArchitecture, PaperLoss, PaperNetwork
-from doctorai.training.networks import logistic_learner, mlp_learner, paper_learner
+from doctorai.training.paper import logistic_learner, mlp_learner, paper_learner
 from doctorai.workflows.paper_commands import batch_loss
 from doctorai.workflows.paper_files import read_npz, read_patients, read_pickle, read_vectors, write_npz
 

@@ -20,8 +20,8 @@ from ..data.vocabulary import owners
 from .gradients import differentiable, integrated_gradients, log_odds
 from .inputs import Attribution
 from ..models.network import Network
-from ..models.outcomes import OutcomeHead
 from ..models.retain import Retain, RetainAttention, steps_before
+from ..targets.registry import target_of
 from ..training.network_predictor import NetworkPredictor
 
 
@@ -40,7 +40,7 @@ class _HeldAttention(nn.Module):
         weights = (attention.alpha[:, None] * attention.beta).detach()
         self.weights = weights.new_zeros(n_steps, weights.shape[1]).index_copy(0, attention.step, weights)
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, x: Tensor, lengths: Tensor, *unused: Any) -> Tensor:
         terms = (x.unflatten(0, (-1, len(self.weights))) * self.weights).flatten(0, 1)
         return torch.zeros_like(x).index_add(0, (lengths.cumsum(0) - 1).repeat_interleave(lengths), terms)
 
@@ -59,10 +59,9 @@ def retain(
 # %% ../../nbs/explain/attention.ipynb #244a91c2
 def _read_by_head(network: Network, samples: Samples) -> np.ndarray:
     "How much of each step's state the head reads."
-    pooling = network.head.pooling if isinstance(network.head, OutcomeHead) else ["last"]
     is_last = np.isin(np.arange(samples.offsets[-1]), samples.rows)
     evenly = np.repeat(1 / samples.lengths, samples.lengths)
-    return np.mean([is_last if kind == "last" else evenly for kind in pooling], 0)
+    return np.mean([is_last if kind == "last" else evenly for kind in network.head.pooling], 0)
 
 
 def _passed_back(relevance: np.ndarray, band: Tensor) -> np.ndarray:
@@ -113,7 +112,7 @@ def attention_maps(
     most: int = 72,  # Of the latest steps
 ) -> dict[str, pd.DataFrame]:
     "RETAIN's α, or each Transformer layer's mean over heads, by name. Steps count from 1; NaN is out of reach."
-    kept = _attend(predictor, replace(sample, every_step=predictor.task.mode == "next-visit"))[1]
+    kept = _attend(predictor, replace(sample, every_step=target_of(predictor.task.mode).predicts_codes))[1]
     n, cells = int(sample.offsets[-1]), {}
     for depth, layer in enumerate(kept, 1):
         if isinstance(layer, RetainAttention):

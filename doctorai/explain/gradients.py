@@ -20,8 +20,8 @@ from ..data.padding import with_padded_form
 from ..data.samples import Batch, Samples
 from ..data.vocabulary import offsets_of, owners
 from .inputs import Attribution, attribution_of, inputs_of, names_of
-from ..models.paper import PaperScores
 from ..models.scores import CodeScores
+from ..targets.registry import target_of
 from ..training.network_predictor import NetworkPredictor
 
 # %% ../../nbs/explain/gradients.ipynb #03aaadcd
@@ -30,7 +30,7 @@ def log_odds(output: CodeScores | Tensor, labels: np.ndarray, mode: str) -> Tens
     logits = output.logits() if isinstance(output, CodeScores) else output.reshape(len(labels), -1)
     label = torch.as_tensor(labels, device=logits.device)[:, None]
     own = logits.gather(1, label)[:, 0]
-    competes = mode == "multiclass" or isinstance(output, PaperScores)
+    competes = output.competes if isinstance(output, CodeScores) else target_of(mode).competes
     return own - logits.scatter(1, label, -torch.inf).logsumexp(1) if competes else own
 
 

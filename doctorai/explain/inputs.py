@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['AGE', 'GAP', 'LENGTH', 'KINDS', 'NO_STEP', 'KEY', 'names_of', 'inputs_of', 'Attribution', 'attribution_of',
-           'with_choices_merged', 'model_of']
+           'with_choices_merged']
 
 # %% ../../nbs/explain/inputs.ipynb #731bfb85
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ import pandas as pd
 from ..data.layout import Layout
 from ..data.samples import Batch
 from ..data.vocabulary import offsets_of, owners
-from ..training.model import Model
 
 # %% ../../nbs/explain/inputs.ipynb #24d017f0
 AGE, GAP, LENGTH = "age", "days since the visit before", "number of visits"
@@ -91,8 +90,3 @@ def with_choices_merged(found: Attribution, layout: Layout) -> Attribution:
     table = table.copy()
     table.loc[flags.index[has_one], "contribution"] = by_kind["contribution"].transform("sum")[has_one]
     return found._replace(table=table.drop(flags.index[has_one & (flags["value"] == 0)]).reset_index(drop=True))
-
-
-def model_of(model: Any) -> Model:
-    "A loaded model as it is, or a view of a learner as one."
-    return model if isinstance(model, Model) else Model(model.cohort.task, model.predictor(), model.calibrator)

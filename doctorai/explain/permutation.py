@@ -19,7 +19,7 @@ from ..data.vocabulary import offsets_of, owners
 from ..errors import InputError, examples
 from ..evaluation.metrics import headline_names, higher_is_better, metric
 from .importance import feature_counts, global_importance, ranking, samples_of
-from .inputs import model_of
+from ..training.saving import model_of
 
 # %% ../../nbs/explain/permutation.ipynb #a7ced180
 def draw_donors(lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:

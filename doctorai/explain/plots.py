@@ -15,10 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError
 from .importance import mean_importance, ranking
-from .inputs import model_of
-from .methods import methods_for
 from .prediction import feature_totals, sample_of, step_name
 from ..style import COLORS, GREY, Plot, new_plot, plot_text
+from ..training.registry import explainers_of
+from ..training.saving import model_of
 
 LOWERS, RAISES = COLORS[:2]
 DIVERGING = LinearSegmentedColormap.from_list("lowers to raises", [LOWERS, "#E4E4E4", RAISES])
@@ -92,7 +92,7 @@ def plot_attention(
 ) -> Plot:
     "A heatmap of which of a subject's steps attend to which."
     model = model_of(model)
-    if "attention" not in methods_for(model.predictor):
+    if "attention" not in explainers_of(model.predictor):
         raise InputError("Only RETAIN and the Transformer have attention; use plot_explanation for this model.")
     from doctorai.explain.attention import attention_maps
 

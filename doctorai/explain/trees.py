@@ -20,7 +20,7 @@ from ..training.tree_predictor import TreePredictor
 # %% ../../nbs/explain/trees.ipynb #61da5a4c
 def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple[np.ndarray, np.ndarray]:
     "predictions × columns, and the baselines."
-    if predictor.task.mode != "multiclass":
+    if not predictor.target.competes:
         values = predictor.contributions(batch, label).to_numpy()
         return values[:, :-1], values[:, -1]
     matrix = xgb.DMatrix(features_of(batch, predictor.task.layout))
@@ -72,7 +72,7 @@ def tree_shap(
     layout, n = predictor.task.layout, len(samples)
     columns, inputs = _columns(layout), inputs_of(samples.batch(np.arange(n))[0], layout)
     baseline, own_history, found = np.zeros(n), np.zeros(n), []
-    width = len(columns) * (len(predictor.task.labels) if predictor.task.mode == "multiclass" else 1)
+    width = len(columns) * (len(predictor.task.labels) if predictor.target.competes else 1)
     parts = pd.Series(labels).groupby([labels, np.arange(n) * width // MOST_CELLS]).indices
     for index in parts.values():
         values, baseline[index] = _shapley_values(predictor, samples.batch(index)[0], int(labels[index[0]]))

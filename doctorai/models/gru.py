@@ -16,7 +16,9 @@ from torch.autograd.function import once_differentiable
 from torch.func import functional_call
 from torch.nn.utils.rnn import PackedSequence
 
+from ..data.cohort import Task
 from .dropout import LockedDropout, check_probability, dropout_mask
+from .network import Architecture, Encoder
 
 # %% ../../nbs/models/gru.ipynb #f9a966a7
 class Packing(NamedTuple):
@@ -108,7 +110,7 @@ def stock_gru(layer: nn.GRU, w_h: Tensor, x: Tensor, packing: Packing) -> Tensor
     return functional_call(layer, {"weight_hh_l0": w_h}, (PackedSequence(x, torch.tensor(packing.sizes)),))[0].data
 
 # %% ../../nbs/models/gru.ipynb #f23ea19c
-class WeightDropGRU(nn.Module):
+class WeightDropGRU(Encoder):
     "GRU layers with dropped recurrent weights, and locked dropout between them."
 
     def __init__(
@@ -116,18 +118,18 @@ class WeightDropGRU(nn.Module):
         input_size: int,
         hidden_sizes: Sequence[int] = (200, 200),  # One for each layer
         weight_dropout: float = 0.0,  # On the recurrent weights
-        dropout: float = 0.0,  # Between layers
+        hidden_dropout: float = 0.0,  # Between layers
     ):
         super().__init__()
         self.layers = nn.ModuleList(nn.GRU(*sizes) for sizes in pairwise([input_size, *hidden_sizes]))
-        self.weight_dropout, self.dropout = check_probability(weight_dropout), LockedDropout(dropout)
+        self.weight_dropout, self.dropout = check_probability(weight_dropout), LockedDropout(hidden_dropout)
         self.output_size = hidden_sizes[-1]
 
-    def forward(
-        self,
-        x: Tensor,  # steps × input_size, one sample after another
-        lengths: Tensor,  # The steps in each sample
-    ) -> Tensor:
+    @classmethod
+    def defaults(cls, task: Task) -> Architecture:
+        return {"weight_dropout": 0.2, "hidden_dropout": 0.1}
+
+    def forward(self, x: Tensor, lengths: Tensor, rows: Tensor | None = None, kept: list | None = None) -> Tensor:
         packing, run = packing_of(lengths), stock_gru if x.is_cuda else fast_gru
         x = x.index_select(0, packing.order)
         for depth, layer in enumerate(self.layers):

@@ -7,7 +7,7 @@ __all__ = ['CHUNK_CELLS', 'PaperArchitecture', 'PaperScores', 'PaperNetwork', 'P
 
 # %% ../../nbs/models/paper.ipynb #40bd9105
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -15,10 +15,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..data.cohort import Task
+from ..data.layout import Layout
 from ..data.timeline import MIN_GAP
 from ..errors import InputError
 from .dropout import check_probability, dropout_mask
+from .embedding import Axes
 from .gru import packing_of
+from .network import Architecture, SavableNetwork, check_sizes
 from .scores import CodeScores
 
 # %% ../../nbs/models/paper.ipynb #daef3cfc
@@ -37,8 +41,7 @@ class PaperArchitecture:
 
     def __post_init__(self) -> None:
         check_probability(self.dropout)
-        if min(self.embedding_size, *self.hidden_sizes, len(self.hidden_sizes)) < 1:
-            raise InputError(f"Sizes are {self.embedding_size} and {self.hidden_sizes}; give layers of 1 or more.")
+        check_sizes(self.embedding_size, self.hidden_sizes)
 
     def scaled(self, days: Tensor) -> Tensor:
         "Gaps as the model reads and predicts them."
@@ -51,6 +54,7 @@ class PaperScores(CodeScores):
 
     shares: Tensor = field(kw_only=True)  # Each prediction's weight in the loss
     gaps: Tensor | None = None  # The gap head's own output
+    competes = True
 
     def probabilities(self) -> Iterator[Tensor]:
         return (logits.softmax(1) for *_, logits in self.chunks())
@@ -60,12 +64,15 @@ class PaperScores(CodeScores):
         return torch.cat([each.indices for each in best]), torch.cat([each.values for each in best])
 
 # %% ../../nbs/models/paper.ipynb #8a55bee0
-class PaperNetwork(nn.Module):
+class PaperNetwork(SavableNetwork):
     "The tanh embedding, the paper's GRU layers, a softmax and perhaps a gap head."
+
+    shapes = ("encoder", "embedding_size", "hidden_sizes", "log_time", "eps")
 
     def __init__(self, n_codes: int, n_labels: int, architecture: PaperArchitecture):
         super().__init__()
         self.architecture = a = architecture
+        self.predicts_gaps = a.predicts_gaps
         shapes: dict[str, tuple[int, ...]] = {"W_emb": (n_codes, a.embedding_size), "b_emb": (a.embedding_size,)}
         for depth, (below, size) in enumerate(pairwise([a.embedding_size + a.reads_gaps, *a.hidden_sizes])):
             for gate in (f"r_{depth}", f"z_{depth}", depth):
@@ -75,6 +82,33 @@ class PaperNetwork(nn.Module):
         for name, shape in shapes.items():
             start = torch.zeros(shape) if name.startswith("b") else torch.empty(shape).uniform_(-0.01, 0.01)
             self.register_parameter(name, nn.Parameter(start))
+
+    @classmethod
+    def default_architecture(cls, task: Task) -> Architecture:
+        "Every option, for this task."
+        return asdict(PaperArchitecture(reads_gaps=task.layout.has_gaps, predicts_gaps=task.layout.has_gaps))
+
+    @classmethod
+    def network(cls, task: Task, architecture: Architecture) -> "PaperNetwork":
+        "An untrained one."
+        return cls(len(task.layout.codes), len(task.labels), PaperArchitecture(**architecture))
+
+    def settings(self) -> Architecture:
+        return asdict(self.architecture)
+
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
+        groups: list[list[nn.Parameter]] = [[], [], []]
+        for name, weight in self.named_parameters():
+            groups[{"emb": 0, "output": 2, "time": 2}.get(name[2:], 1)].append(weight)
+        return groups
+
+    def named_axes(self, layout: Layout, labels: Sequence[str]) -> Axes:
+        return {"W_emb": (0, layout.codes), "W_output": (1, labels), "b_output": (0, labels)}
+
+    def bequest(self, task: Task) -> tuple[Architecture, dict[str, Tensor]]:
+        if self.architecture.reads_gaps and not task.layout.has_gaps:
+            raise InputError("The model to start from reads gaps and this cohort has none; add a 'time' column.")
+        return self.settings(), self.state_dict()
 
     def _layer(self, depth: int, x: Tensor, sizes: list[int]) -> Tensor:
         def of_gates(kind: str) -> Tensor:
@@ -92,7 +126,7 @@ class PaperNetwork(nn.Module):
                 states.append(candidate.tanh() * (1 - gates[:, len(u) :].sigmoid()))
         return torch.cat(states)
 
-    def states(self, batch: dict[str, Tensor]) -> Tensor:
+    def states(self, batch: dict[str, Tensor], attention: list | None = None) -> Tensor:
         "steps × size: the last layer's output after each step."
         a, packing, weight = self.architecture, packing_of(batch["lengths"]), self.get_parameter
         bags = F.embedding_bag(

@@ -12,7 +12,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..data.cohort import Task
+from ..data.layout import MAX_STEPS
+from ..errors import InputError
 from .gru import WeightDropGRU
+from .network import Architecture, Encoder, Network
+from ..targets.registry import target_of
 
 # %% ../../nbs/models/retain.ipynb #3f661978
 class RetainAttention(NamedTuple):
@@ -38,7 +43,7 @@ def steps_before(lengths: Tensor) -> Tensor:
 MAX_PAIRS = 1 << 15  # Held at once when predicting
 
 
-class Retain(nn.Module):
+class Retain(Encoder):
     "Attention over steps and over their features, from GRUs that run back in time."
 
     def __init__(
@@ -47,15 +52,29 @@ class Retain(nn.Module):
         hidden_sizes: Sequence[int] = (64,),  # Of the GRU for beta; that for alpha is a quarter as wide
         reach: int = 16,  # The most steps that a prediction reads
         weight_dropout: float = 0.0,
-        dropout: float = 0.0,  # Between layers
+        hidden_dropout: float = 0.0,  # Between layers
     ):
         super().__init__()
+        if reach < 1:
+            raise InputError(f"reach is {reach}; give 1 or more.")
         self.output_size, self.reach = size, reach
-        self.alpha_gru = WeightDropGRU(size, [-(-each // 4) for each in hidden_sizes], weight_dropout, dropout)
-        self.beta_gru = WeightDropGRU(size, hidden_sizes, weight_dropout, dropout)
+        self.alpha_gru = WeightDropGRU(size, [-(-each // 4) for each in hidden_sizes], weight_dropout, hidden_dropout)
+        self.beta_gru = WeightDropGRU(size, hidden_sizes, weight_dropout, hidden_dropout)
         self.alpha = nn.Linear(self.alpha_gru.output_size, 1, bias=False)
         self.beta = nn.Linear(self.beta_gru.output_size, size)
         nn.init.ones_(self.beta.bias)  # Start by passing the embeddings on
+
+    @classmethod
+    def defaults(cls, task: Task) -> Architecture:
+        linear = {"skip": False, "history": False, "summaries": False, "pooling": ("last",)}
+        reach = 16 if target_of(task.mode).predicts_codes else MAX_STEPS
+        return WeightDropGRU.defaults(task) | linear | {"hidden_sizes": (64,), "reach": reach}
+
+    @classmethod
+    def network(cls, task: Task, architecture: Architecture) -> Network:
+        if architecture["skip"] or tuple(architecture.get("pooling", ["last"])) != ("last",):
+            raise InputError("RETAIN's attention is its only summary of the steps; leave out skip and pooling.")
+        return super().network(task, architecture)
 
     def _attention(self, x: Tensor, rows: Tensor, spans: Tensor) -> RetainAttention:
         prediction = torch.repeat_interleave(spans)
@@ -66,13 +85,9 @@ class Retain(nn.Module):
         alpha = weights / weights.new_zeros(len(rows)).index_add(0, prediction, weights).index_select(0, prediction)
         return RetainAttention(prediction, step, alpha, self.beta(self.beta_gru(embeddings, spans)).tanh(), embeddings)
 
-    def forward(
-        self,
-        x: Tensor,  # steps × size, one sample after another
-        lengths: Tensor,  # The steps in each sample
-        rows: Tensor,  # The steps whose state is wanted; the others' is zero
-        kept: list | None = None,  # Gains one `RetainAttention`
-    ) -> Tensor:
+    def forward(self, x: Tensor, lengths: Tensor, rows: Tensor | None = None, kept: list | None = None) -> Tensor:
+        "The states of `rows`; the others' are zero. `kept` gains one `RetainAttention`."
+        rows = torch.arange(len(x), device=x.device) if rows is None else rows
         spans, states = (steps_before(lengths)[rows] + 1).clamp(max=self.reach), torch.zeros_like(x)
         at_once = len(rows) if kept is not None or self.training else max(1, MAX_PAIRS // int(spans.max()))
         for its_rows, its_spans in zip(rows.split(at_once), spans.split(at_once), strict=True):

@@ -33,6 +33,7 @@ class CodeScores:
     boost_offsets: Tensor  # Where each row's boosts start
     log_gaps: Tensor | None = None  # See `GapHead`
     rare_weight: Tensor | None = None  # The remaining labels × a smaller size
+    competes = False  # Whether the labels share one softmax
 
     def __len__(self) -> int:
         return len(self.hidden)

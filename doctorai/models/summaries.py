@@ -6,6 +6,8 @@
 __all__ = ['DECAYS', 'PER_VARIABLE', 'GAIN', 'summarise', 'SummaryTerm']
 
 # %% ../../nbs/models/summaries.ipynb #b679b0e3
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,7 +15,7 @@ from torch import Tensor, nn
 from ..data.layout import Layout
 from ..data.sampler import ordered_batches
 from ..data.samples import Samples
-from .embedding import Scaler
+from .embedding import Axes, Scaler, fact_names
 
 # %% ../../nbs/models/summaries.ipynb #41745916
 DECAYS = (-5.0, 5.0, 50.0)  # A step's weight is exp(-decay × the share of the sequence that follows it)
@@ -65,6 +67,12 @@ class SummaryTerm(nn.Module):
         if self.layout.has_ages:
             inputs.append((batch["ages"][batch["rows"], None].nan_to_num(60) - 60) / 10)
         return torch.cat(inputs, 1)
+
+    def named_axes(self, layout: Layout, labels: Sequence[str]) -> Axes:
+        names = [f"{i} {name}" for i in range(PER_VARIABLE) for name in layout.variables]
+        names += [*fact_names(layout), *["age"] * layout.has_ages]
+        # For other labels, no column matches.
+        return {"centers": (0, names), "weight": (1, [f"{labels} {name}" for name in names])}
 
     def center_on(self, samples: Samples) -> None:
         "Take the centres from up to about 1,000 of these training samples."

@@ -6,13 +6,18 @@
 __all__ = ['CausalTransformer']
 
 # %% ../../nbs/models/transformer.ipynb #0c921d9b
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..data.cohort import Task
 from ..errors import InputError
 from .dropout import dropout_mask
+from .network import Architecture, Encoder
 from .retain import steps_before
+from ..targets.registry import target_of
 
 # %% ../../nbs/models/transformer.ipynb #6e103221
 def _blocks(x: Tensor, size: int) -> Tensor:
@@ -66,29 +71,34 @@ class _Layer(nn.Module):
         return x + self._drop(self.feed(x))
 
 
-class CausalTransformer(nn.Module):
+class CausalTransformer(Encoder):
     "Pre-norm Transformer layers over ragged sequences."
+
+    shapes = ("heads",)
 
     def __init__(
         self,
         size: int,  # Of a step's embedding, and of the output
-        hidden_sizes: tuple[int, ...] = (256, 256),  # The width of each layer's feed-forward part
+        hidden_sizes: Sequence[int] = (256, 256),  # The width of each layer's feed-forward part
         heads: int = 4,
         reach: int = 64,  # The most steps that a layer attends to
-        dropout: float = 0.0,  # On what each part of a layer adds
+        hidden_dropout: float = 0.0,  # On what each part of a layer adds
     ):
         super().__init__()
+        if min(reach, heads) < 1:
+            raise InputError(f"reach is {reach} and heads is {heads}; give 1 or more of each.")
         if size % heads:
             raise InputError(f"embedding_size is {size} and heads is {heads}; give a multiple of the heads.")
         self.output_size, self.heads, self.reach = size, heads, reach
-        self.layers = nn.ModuleList(_Layer(size, hidden_size, dropout) for hidden_size in hidden_sizes)
+        self.layers = nn.ModuleList(_Layer(size, hidden_size, hidden_dropout) for hidden_size in hidden_sizes)
 
-    def forward(
-        self,
-        x: Tensor,  # steps × size, one sample after another
-        lengths: Tensor,  # The steps in each sample
-        kept: list | None = None,  # Gains each layer's attention: heads × steps × steps ago, in the autograd graph
-    ) -> Tensor:
+    @classmethod
+    def defaults(cls, task: Task) -> Architecture:
+        size = 128 if target_of(task.mode).predicts_codes else 64
+        return {"skip": False, "embedding_size": size, "hidden_sizes": (2 * size,) * 2, "hidden_dropout": 0.1}
+
+    def forward(self, x: Tensor, lengths: Tensor, rows: Tensor | None = None, kept: list | None = None) -> Tensor:
+        "`kept` gains each layer's attention: heads × steps × steps ago, in the autograd graph."
         bias = _attention_bias(lengths, self.reach, self.heads).to(x.dtype)
         for layer in self.layers:
             x = layer(x, bias, kept)

@@ -16,14 +16,14 @@ from torch import Tensor
 
 from ..data.samples import Samples
 from ..errors import InputError
-from ..models.network import Network
 from ..models.retain import RetainAttention, steps_before
 from .network_predictor import NetworkPredictor
 from .predictor import ID_COLUMNS, batches_of
-from .transfer import Source, source_of
+from .registry import MODELS
+from .transfer import Pretrained, pretrained_of
 
 # %% ../../nbs/training/internals.ipynb #2875a39c
-def _inputs(source: Source, events: Any, labels: Any) -> tuple[Samples, Iterator[dict[str, Tensor]]]:
+def _inputs(source: Pretrained, events: Any, labels: Any) -> tuple[Samples, Iterator[dict[str, Tensor]]]:
     samples = source.task.unlabelled(source.task.timeline(events), labels, Counter())[0]
     return samples, map(NetworkPredictor(source.task, source.network.eval()).tensors, batches_of(samples))
 
@@ -39,7 +39,7 @@ def patient_embeddings(
     labels: Any = None,  # For outcomes: whom to embed, and when
 ) -> pd.DataFrame:
     "The network's state after each patient's latest step: a row of numbers, indexed by `subject_id`."
-    source = source_of(model)
+    source = pretrained_of(model)
     samples, batches = _inputs(source, events, labels)
     states = torch.cat([source.network.states(batch)[batch["rows"]].cpu() for batch in batches]).numpy()
     return pd.DataFrame(states).set_index([column for _, column in _ids(samples).items()])
@@ -58,8 +58,8 @@ def _weights(kept: Any, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tenso
 @torch.no_grad()
 def attention_weights(model: Any, events: Any, labels: Any = None) -> pd.DataFrame:
     "How each prediction weighs its steps: RETAIN's alpha, or each Transformer layer's mean over its heads."
-    source, tables = source_of(model), []
-    if not isinstance(source.network, Network) or source.network.architecture.encoder == "gru":
+    source, tables = pretrained_of(model), []
+    if "attention" not in MODELS[source.network.settings()["encoder"]].explainers:
         raise InputError("This model has no attention; train one with --model retain or --model transformer.")
     samples, batches = _inputs(source, events, labels)
     for batch in batches:

@@ -17,15 +17,16 @@ import pandas as pd
 from ..data.samples import Batch
 from ..errors import InputError
 from ..evaluation.predictions import top_labels
+from ..targets.registry import target_of
 from .ensemble import EnsemblePredictor
 from .model import Model
 from .predictor import ID_COLUMNS, Predictor, batches_of
+from .saving import model_of
 
 # %% ../../nbs/training/spread.ipynb #3e4ba891
 def _dropout_draws(model: Model, batch: Batch, draws: int, seed: int) -> Iterator[np.ndarray]:
     import torch
 
-    from doctorai.models.losses import probabilities_of
     from doctorai.training.network_predictor import NetworkPredictor
 
     assert isinstance(model.predictor, NetworkPredictor)
@@ -37,7 +38,7 @@ def _dropout_draws(model: Model, batch: Batch, draws: int, seed: int) -> Iterato
     for its_seed in np.random.default_rng([seed, batch["index"][0]]).integers(1 << 62, size=draws).tolist():
         with torch.no_grad(), torch.random.fork_rng():
             torch.manual_seed(its_seed)
-            scores = torch.cat(list(probabilities_of(noisy(tensors), model.task.mode))).cpu().numpy()
+            scores = torch.cat(list(model.predictor.chunks(noisy(tensors)))).cpu().numpy()
         first = scores if first is None else first
         varies = varies or not np.array_equal(scores, first)
         yield scores
@@ -58,7 +59,7 @@ def prediction_spread(
     seed: int = 0,
 ) -> pd.DataFrame:
     "A row for each prediction and label: the `prediction`, its `spread`, and the `low` and `high` answers."
-    model = model if isinstance(model, Model) else Model(model.cohort.task, model.predictor(), model.calibrator)
+    model = model_of(model)
     ensemble = model.predictor if isinstance(model.predictor, EnsemblePredictor) else None
     if not (len(ensemble.members) > 1 if ensemble else model.predictor.kind == "network"):
         raise InputError("This model has no dropout and no members to compare; use ensemble_learner on several seeds.")
@@ -67,7 +68,7 @@ def prediction_spread(
     timeline = model.task.timeline(events)
     samples, parts = model.task.unlabelled(timeline, labels, Counter()).samples, []
     for batch in batches_of(samples):
-        scores, is_ranked = _whole(model.predictor, batch), model.task.mode == "next-visit"
+        scores, is_ranked = _whole(model.predictor, batch), target_of(model.task.mode).predicts_codes
         shown = top_labels(scores, min(top, scores.shape[1])) if is_ranked else np.indices(scores.shape)[1]
         runs = (_whole(m, batch) for m in ensemble.members) if ensemble else _dropout_draws(model, batch, draws, seed)
         prediction, *others = (np.take_along_axis(model.calibrator.apply(x), shown, 1) for x in chain([scores], runs))

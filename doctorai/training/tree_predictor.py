@@ -22,6 +22,7 @@ from ..data.cohort import Task
 from ..data.samples import Batch
 from ..errors import InputError, examples
 from ..evaluation.predictions import chunk_rows
+from ..targets.registry import target_of
 from .features import feature_table, features_of
 from .predictor import Predictor, State
 from .recurrence import Recurrence
@@ -37,7 +38,8 @@ class TreePredictor(Predictor):
     kind = "trees"
 
     def __post_init__(self) -> None:
-        self.is_probability = self.task.mode != "regression"
+        self.target = target_of(self.task.mode)
+        self.is_probability = self.target.is_probability
 
     def start_margins(self, lifts: csr_array | None, n_rows: int) -> np.ndarray:
         "rows × labels: the log odds before any tree."
@@ -48,7 +50,7 @@ class TreePredictor(Predictor):
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:
         features = features_of(batch, self.task.layout)
         lifts = self.recurrence.lifts(batch) if self.recurrence else None
-        if self.task.mode in ("multiclass", "regression"):
+        if not self.target.boosts_each_label:
             yield self.boosters[0].inplace_predict(features).reshape(features.shape[0], -1)
             return
         size = chunk_rows(len(self.task.labels))
@@ -64,15 +66,15 @@ class TreePredictor(Predictor):
     def contributions(self, batch: Batch, label: int = 0) -> pd.DataFrame:
         "Exact TreeSHAP: a column for each feature, `own history` for next visits, and `bias`. Rows sum to the margin."
         features, names = features_of(batch, self.task.layout), list(feature_table(self.task.layout)["name"])
-        n_rows, is_multiclass = features.shape[0], self.task.mode == "multiclass"
+        n_rows, competes = features.shape[0], self.target.competes
         values = np.zeros((n_rows, len(names) + 1), np.float32)
         start = self.recurrence.first_time[label] if self.recurrence else self.start_margins(None, 1)[0, label]
-        if booster := self.boosters.get(0 if is_multiclass else label):
+        if booster := self.boosters.get(0 if competes else label):
             matrix = xgb.DMatrix(features, base_margin=np.full(n_rows, start) if self.recurrence else None)
             values = booster.predict(matrix, pred_contribs=True)
         else:
             values[:, -1] = start
-        table = pd.DataFrame(values[:, label] if is_multiclass else values, columns=[*names, "bias"])
+        table = pd.DataFrame(values[:, label] if competes else values, columns=[*names, "bias"])
         if self.recurrence:
             table.insert(len(names), "own history", self.recurrence.lifts(batch)[:, [label]].toarray()[:, 0], True)
         return table

@@ -119,7 +119,7 @@ def test_the_transformer_is_torchs_own_layer_under_a_causal_mask(lengths, reach)
     stock, layer = nn.TransformerEncoderLayer(8, 2, 12, dropout=0, norm_first=True), ours.layers[0]
     stock.self_attn.in_proj_weight, stock.self_attn.in_proj_bias = layer.project.weight, layer.project.bias
     stock.self_attn.out_proj, stock.linear1, stock.linear2 = layer.mix, layer.feed[1], layer.feed[3]
-    states = ours(x, torch.tensor(lengths), maps)
+    states = ours(x, torch.tensor(lengths), kept=maps)
     for patient, own, band in zip(x.split(lengths), states.split(lengths), maps[0].split(lengths, 1), strict=True):
         ago = torch.arange(len(patient))[:, None] - torch.arange(len(patient))
         mask = (-torch.tensor([1, 1 / 8])[:, None, None] * ago).masked_fill((ago < 0) | (ago >= reach), -torch.inf)

@@ -217,7 +217,7 @@ def test_the_papers_learner_trains_saves_and_loads(events, tmp_path):
     assert torch.allclose(probabilities.sum(1), torch.tensor(1.0))
     dai.save_model(learn, tmp_path)
     pd.testing.assert_frame_equal(dai.load_model(tmp_path).predict(events), learn.predict(events))
-    with pytest.raises(dai.InputError, match="next visits only"):
+    with pytest.raises(dai.InputError, match="next-visit tasks only"):
         paper_learner(dai.outcome_dls(dai.synthetic_events(100, icu=True), "los-3", notes=False))
 
 

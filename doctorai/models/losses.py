@@ -41,7 +41,9 @@ def gap_errors(log_gaps: Tensor, days: Tensor) -> Tensor:
 class Loss(nn.Module):
     "A loss that also says what a model's output means: by default, a sigmoid for each label."
 
-    reduction = "mean"
+    def __init__(self) -> None:
+        super().__init__()
+        self.reduction = "mean"
 
     def activation(self, output: Tensor) -> Tensor:
         "Probabilities or values, a row for each prediction."

@@ -83,12 +83,17 @@ class TransformerOptions(NetworkOptions, total=False):
 Function = TypeVar("Function", bound=Callable)
 
 
+class _Usual:
+    def __repr__(self) -> str:
+        return "..."
+
+
 def named_options(function: Function) -> Function:
     "Put each of a function's `**options` in its signature."
     plain = signature(function)
     *own, rest = plain.parameters.values()
     options = get_args(rest.annotation)[0].__annotations__
-    own += [Parameter(name, Parameter.KEYWORD_ONLY, default=..., annotation=options[name]) for name in options]
+    own += [Parameter(name, Parameter.KEYWORD_ONLY, default=_Usual(), annotation=options[name]) for name in options]
 
     @wraps(function)
     def checked(*arguments: Any, **given: Any) -> Any:

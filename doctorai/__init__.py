@@ -45,8 +45,8 @@ _NAMES = {
     "explain.plots": "plot_explanation plot_attention plot_contributions",
     "training.spread": "prediction_spread",
     "report.page": "write_report",
-    "training.networks": "gru_learner retain_learner transformer_learner paper_learner logistic_learner "
-    "mlp_learner network_learner",
+    "training.networks": "gru_learner retain_learner transformer_learner network_learner",
+    "training.paper": "paper_learner logistic_learner mlp_learner",
     "training.internals": "patient_embeddings attention_weights",
     "training.checkpoint": "Checkpoint",
     "training.layer_stats": "LayerStats",

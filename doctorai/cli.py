@@ -17,7 +17,8 @@ from typing import Any, NoReturn
 
 import doctorai
 from .errors import InputError
-from .workflows.settings import MODELS, NOTE_MODELS, TASKS
+from .training.registry import MODELS
+from .workflows.settings import NOTE_MODELS, TASKS
 
 # %% ../nbs/cli.ipynb #9db9869e
 class _Parser(argparse.ArgumentParser):

@@ -48,6 +48,7 @@ website:
       - section: API
         contents:
           - {section: sources, contents: sources/*}
+          - {section: targets, contents: targets/*}
           - {section: data, contents: data/*}
           - {section: models, contents: models/*}
           - {section: evaluation, contents: evaluation/*}

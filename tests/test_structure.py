@@ -8,10 +8,11 @@ import pytest
 
 import doctorai
 
-ORDER = ["errors", "files", "style", "sources", "data", "models", "evaluation", "training", "explain", "report"]
-ORDER += ["workflows", "cli"]
+ORDER = ["errors", "files", "style", "sources", "targets", "data", "models", "evaluation", "training"]
+ORDER += ["explain", "report", "workflows", "cli"]
 BARRED = {
     "sources": {"torch", "fastai", "xgboost"},
+    "targets": {"torch", "fastai", "xgboost"},
     "models": {"fastai", "fastcore", "xgboost"},
     "evaluation": {"torch", "fastai", "xgboost", "doctorai.models"},
 }

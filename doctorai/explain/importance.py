@@ -19,11 +19,13 @@ from ..data.samples import Samples
 from ..data.vocabulary import bags_of, owners
 from ..errors import InputError, examples
 from ..evaluation.wording import SMALL_CELL
-from .inputs import KINDS, LENGTH, model_of, names_of
-from .methods import METHODS, attribute, choose_method
+from .inputs import KINDS, LENGTH, names_of
+from .methods import attribute, choose_method
 from ..sources.codes import describe_codes
 from ..training.model import Model
 from ..training.predictor import batches_of
+from ..training.registry import METHODS
+from ..training.saving import model_of
 
 # %% ../../nbs/explain/importance.ipynb #e175beaa
 def feature_counts(samples: Samples, layout: Layout) -> pd.DataFrame:

@@ -17,12 +17,14 @@ from ..data.timeline import DAY, Timeline, time_column
 from ..data.windows import duration
 from ..errors import InputError, examples
 from .importance import labels_to_explain
-from .inputs import NO_STEP, model_of
-from .methods import METHODS, attribute, choose_method
+from .inputs import NO_STEP
+from .methods import attribute, choose_method
 from ..sources.codes import describe_codes
 from ..sources.ids import id_key, keyed
 from ..sources.labels import read_labels
 from ..training.model import Model
+from ..training.registry import METHODS
+from ..training.saving import model_of
 
 # %% ../../nbs/explain/prediction.ipynb #bc7d2d0d
 def sample_of(
@@ -86,7 +88,7 @@ def explain_prediction(
     labels: Any = None,  # For a model that learnt from a label table: whom to predict for, and when
     *,
     label: str | None = None,  # The code or class to explain; by default the likeliest
-    method: str | None = None,  # One of `methods_for`; by default the first
+    method: str | None = None,  # One of `explainers_of`; by default the first
     at: Any = None,  # Which of the subject's prediction times; by default the latest
 ) -> pd.DataFrame:
     "What each input contributed to a subject's prediction, largest first. `attrs` say between what they sum."

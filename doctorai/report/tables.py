@@ -26,6 +26,7 @@ from doctorai.evaluation.wording import (
     metric_text,
     number_text,
 )
+from ..training import registry
 
 # %% ../../nbs/report/tables.ipynb #a20df827
 @dataclass(frozen=True)
@@ -65,14 +66,7 @@ def _not_shown(count: int, what: str) -> str:
     return f"Not shown, with fewer than {SMALL_CELL} patients: {count:,} of the {what}." if count else ""
 
 # %% ../../nbs/report/tables.ipynb #c26e4839
-MODELS = {
-    "gru": "a recurrent neural network",
-    "paper": "the recurrent network of the 2016 Doctor AI paper",
-    "retain": "a recurrent network with attention",
-    "transformer": "a neural network with attention",
-    "xgboost": "boosted decision trees",
-    "ensemble": "several models combined",
-}
+MODELS = {name: kind.description for name, kind in registry.MODELS.items()}
 
 
 def comparison_table(assessment: Assessment) -> Table:

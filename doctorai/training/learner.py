@@ -67,6 +67,10 @@ class CohortLearner:
         "Go back to the predictor's own scores."
         self.calibrator, self.threshold = Calibrator(), None
 
+    def view(self) -> Model:
+        "The learner as a `Model` that shares its weights."
+        return Model(self.cohort.task, self.predictor(), self.calibrator, self.threshold)
+
     def as_model(self) -> Model:
         "The model as it is now, apart from its data. Further training does not change it."
         cohort, profile = self.cohort, None
@@ -74,8 +78,8 @@ class CohortLearner:
             scores = self.predictions("valid") if self.has_split("valid") else None
             profile = Profile.from_events(cohort.training_events, scores)
         about = {"synthetic": cohort.synthetic}
-        return Model(cohort.task, self.predictor().snapshot(), self.calibrator, self.threshold, profile, about)
+        return replace(self.view(), predictor=self.predictor().snapshot(), profile=profile, about=about)
 
     def predict(self, events: Any, labels: Any = None, top: int = 30) -> Any:
         "Predictions for new patients, as from `Model.predict`."
-        return Model(self.cohort.task, self.predictor(), self.calibrator).predict(events, labels, top)
+        return self.view().predict(events, labels, top)

@@ -8,7 +8,6 @@ __all__ = ['State', 'ID_COLUMNS', 'AGE_GROUPS', 'Predictor', 'load_predictor', '
 
 # %% ../../nbs/training/predictor.ipynb #1ea28c3e
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from ..data.timeline import MIN_GAP
 from ..data.vocabulary import owners
 from ..errors import InputError
 from ..evaluation.predictions import Predictions, top_labels
+from .registry import load, saved_kind
 
 # %% ../../nbs/training/predictor.ipynb #a4b6ea2a
 State = tuple[dict[str, Any], dict[str, bytes]]  # Settings for JSON, and files by name
@@ -65,17 +65,9 @@ class Predictor:
         return self
 
 # %% ../../nbs/training/predictor.ipynb #cd000bf3
-_KINDS = {
-    "network": ("network_predictor", "NetworkPredictor"),
-    "trees": ("tree_predictor", "TreePredictor"),
-    "ensemble": ("ensemble", "EnsemblePredictor"),
-}
-
-
 def load_predictor(kind: str, task: Task, state: State) -> Predictor:
     "A saved predictor. Only its own library is imported: trees need no torch, and networks no XGBoost."
-    module, name = _KINDS[kind]
-    return getattr(import_module(f"doctorai.training.{module}"), name).load(task, state)
+    return load(saved_kind(kind).predictor).load(task, state)
 
 # %% ../../nbs/training/predictor.ipynb #2fd58dac
 def batches_of(samples: Samples, padded: bool = True) -> Iterator[Batch]:

@@ -89,7 +89,7 @@ def explain_subject(
     subject: str,
     labels: Any = None,  # For outcomes: whom to predict for, and when
     label: str | None = None,  # The code or class to explain; by default the likeliest
-    method: str | None = None,  # By default the first of `methods_for`
+    method: str | None = None,  # By default the first of `explainers_of`
     top: int = 15,  # How many features to list
     plot: str | Path | None = None,  # A file for the patient's timeline
     at: str | None = None,  # Which of the subject's prediction times; by default the latest

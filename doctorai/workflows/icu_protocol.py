@@ -28,8 +28,7 @@ from ..evaluation.calibration import choose_threshold
 from ..evaluation.metrics import metrics
 from ..models.notes import NOTE_ENCODERS, ConvEntities
 from ..sources.read import available_kinds, read_events
-from ..training.defaults import default_epochs
-from ..training.networks import gru_learner
+from ..training.networks import default_epochs, gru_learner
 
 # %% ../../nbs/workflows/icu_protocol.ipynb #ba80eac3
 TASKS = ("mortality", "icu-mortality", "los-3", "los-7")

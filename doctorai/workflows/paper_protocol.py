@@ -16,8 +16,8 @@ from ..data.loaders import next_visit_dls
 from ..errors import InputError
 from ..evaluation.metrics import metric
 from ..evaluation.predictions import Predictions
-from ..training.defaults import default_epochs
-from ..training.networks import NetworkLearner, gru_learner, logistic_learner, mlp_learner, paper_learner
+from ..training.networks import NetworkLearner, default_epochs, gru_learner
+from ..training.paper import logistic_learner, mlp_learner, paper_learner
 from .inputs import read_inputs, wanted_kinds, with_kinds
 from .settings import Reading, Settings
 
@@ -51,7 +51,7 @@ def paper_protocol(
     rows["logistic"] = _scores(logistic_learner(dls, seed, metrics=[]), *cycle)
     rows["MLP"] = _scores(mlp_learner(dls, seed, 10 * size, metrics=[]), *cycle)
     for vectors, layers in product((None, "skip-gram"), (1, 2)):
-        sizes = {"embedding_size": size, "hidden_sizes": [size] * layers}
+        sizes: Any = {"embedding_size": size, "hidden_sizes": [size] * layers}
         learn = paper_learner(dls, seed, code_vectors=vectors, metrics=[], **sizes)
         rows[f"RNN-{layers}" + (f", {vectors}" if vectors else "")] = _scores(learn, "fit", epochs)
     rows["doctorai's GRU"] = _scores(ours, *cycle)

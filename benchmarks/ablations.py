@@ -22,11 +22,11 @@ from sklearn.metrics import r2_score
 
 import doctorai as dai
 from benchmarks.common import SCRATCH, SHARED, Figure, cohort_csv, run_python, timed
-from doctorai.data.timeline import MIN_GAP
-from doctorai.models.paper import PaperArchitecture, PaperLoss, PaperNetwork, adadelta
-from doctorai.training.networks import build_learner, default_epochs
-from doctorai.workflows.paper_commands import sorted_batches, train_epoch
-from doctorai.workflows.paper_files import read_patients
+from doctorai.data.events.timeline import MIN_GAP
+from doctorai.paper.commands import sorted_batches, train_epoch
+from doctorai.paper.files import read_patients
+from doctorai.paper.network import PaperArchitecture, PaperLoss, PaperNetwork, adadelta
+from doctorai.training.neural.learner import build_learner, default_epochs
 
 DATA_SETS = ("uci", "synthea")
 RECALLS = ("recall@10", "recall@20", "recall@30")

@@ -12,11 +12,11 @@ from scipy.special import expit
 
 from benchmarks.common import SCRATCH, Figure, run_python, timed
 from doctorai.evaluation.assessment import assess
-from doctorai.evaluation.compare import compare
-from doctorai.evaluation.conformal import fit_conformal
+from doctorai.evaluation.calibration.conformal import fit_conformal
 from doctorai.evaluation.fairness import fairness
-from doctorai.evaluation.intervals import intervals
-from doctorai.evaluation.metrics import metric
+from doctorai.evaluation.metrics.compare import compare
+from doctorai.evaluation.metrics.figures import metric
+from doctorai.evaluation.metrics.intervals import intervals
 from doctorai.evaluation.predictions import Predictions, chunk_rows
 
 

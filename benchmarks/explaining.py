@@ -13,7 +13,7 @@ from doctorai.explain.importance import global_importance
 from doctorai.explain.methods import attribute
 from doctorai.explain.permutation import permutation_importance
 from doctorai.explain.prediction import explain_prediction
-from doctorai.training.networks import build_learner
+from doctorai.training.neural.learner import build_learner
 from doctorai.training.predictor import batches_of
 from doctorai.training.registry import explainers_of
 

@@ -15,8 +15,8 @@ import pandas as pd
 import doctorai as dai
 from benchmarks.common import SHARED, Figure, timed
 from doctorai.data.extractor import ENTITY_TYPES, Extractor
-from doctorai.sources.synthetic import synthetic_events
-from doctorai.training.networks import default_epochs
+from doctorai.sources.synthetic.patients import synthetic_events
+from doctorai.training.neural.learner import default_epochs
 
 ODD_TEXTS = {
     "one long word": "a",

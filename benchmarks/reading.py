@@ -14,7 +14,7 @@ import pandas as pd
 
 from benchmarks.common import SCRATCH, Figure, cohort_csv, run_python
 from doctorai.sources.codes import descriptions
-from doctorai.sources.measurements import MIMIC_ITEMS
+from doctorai.sources.formats.measurements import MIMIC_ITEMS
 
 PAPER_PATIENTS, MIMIC_PATIENTS = 263_706, 46_520
 CHART_BLOCK, CAP_GB = 1_000_000, 4

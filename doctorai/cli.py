@@ -133,7 +133,7 @@ def build_parser() -> argparse.ArgumentParser:
 # %% ../nbs/cli.ipynb #5c06f36f
 def _run(argv: list[str]) -> None:
     if argv[:1] == ["paper"]:
-        import_module("doctorai.workflows.paper").main(argv[1:])
+        import_module("doctorai.paper.arguments").main(argv[1:])
         return
     parser = build_parser()
     arguments = vars(parser.parse_args(argv or ["--help"]))

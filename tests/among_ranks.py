@@ -8,7 +8,7 @@ from fastai.callback.core import Callback
 from helpers import SMALL, fitted_trees, ward
 
 import doctorai as dai
-from doctorai.training.ranks import rank
+from doctorai.training.distributed import rank
 
 NO_DROPOUT = dict.fromkeys(["code_dropout", "input_dropout", "hidden_dropout", "weight_dropout", "output_dropout"], 0.0)
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import doctorai as dai
+from doctorai.data.batches.sampler import ordered_batches, training_batches
 from doctorai.data.layout import MAX_STEPS
 from doctorai.data.next_visit import next_visit_cohort
-from doctorai.data.sampler import ordered_batches, training_batches
 from doctorai.data.storage import fingerprint
 from doctorai.models.scores import multi_hot
 

@@ -13,7 +13,7 @@ from doctorai.models import retain as retain_module
 from doctorai.models.retain import Retain
 from doctorai.models.transformer import CausalTransformer
 from doctorai.training.internals import attention_weights, patient_embeddings
-from doctorai.training.networks import build_learner
+from doctorai.training.neural.learner import build_learner
 
 SMALL = {"embedding_size": 16, "hidden_sizes": [16], "metrics": []}
 CASES = [(encoder, task) for encoder in ("retain", "transformer") for task in ("next-visit", "outcome")]

@@ -13,13 +13,13 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve as sk_calibration_curve
 
 from doctorai.errors import InputError
-from doctorai.evaluation.breakdown import recall_breakdown
-from doctorai.evaluation.classes import confusion_matrix, one_label, per_class
-from doctorai.evaluation.curves import net_benefit, recall_curve, threshold_curve
+from doctorai.evaluation.calibration.reliability import calibration_curve, calibration_error
 from doctorai.evaluation.fairness import fairness
-from doctorai.evaluation.metrics import metric, metrics, statistic
+from doctorai.evaluation.metrics.breakdown import recall_breakdown
+from doctorai.evaluation.metrics.classes import confusion_matrix, one_label, per_class
+from doctorai.evaluation.metrics.curves import net_benefit, recall_curve, threshold_curve
+from doctorai.evaluation.metrics.figures import metric, metrics, statistic
 from doctorai.evaluation.predictions import Predictions
-from doctorai.evaluation.reliability import calibration_curve, calibration_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning:doctorai")
 seeds, sizes = st.integers(0, 2**32 - 1), st.integers(2, 60)

@@ -12,14 +12,14 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.evaluation import conformal_coverage, correlated, false_alarms, interval_coverage
 from doctorai.errors import InputError
-from doctorai.evaluation.calibration import Calibrator, choose_threshold, fit_calibrator
-from doctorai.evaluation.compare import compare
-from doctorai.evaluation.conformal import fit_conformal
-from doctorai.evaluation.drift import Profile, check_drift
+from doctorai.evaluation.calibration.calibrators import Calibrator, choose_threshold, fit_calibrator
+from doctorai.evaluation.calibration.conformal import fit_conformal
+from doctorai.evaluation.calibration.reliability import calibration_error, calibration_summary
+from doctorai.evaluation.drift.checks import Profile, check_drift
 from doctorai.evaluation.fairness import fairness
-from doctorai.evaluation.metrics import metric
+from doctorai.evaluation.metrics.compare import compare
+from doctorai.evaluation.metrics.figures import metric
 from doctorai.evaluation.predictions import Predictions
-from doctorai.evaluation.reliability import calibration_error, calibration_summary
 
 
 def test_intervals_cover_with_correlated_visits():

@@ -17,8 +17,8 @@ from torch import nn
 import doctorai as dai
 from benchmarks import explaining
 from doctorai.cli import main
-from doctorai.data.timeline import Timeline
-from doctorai.evaluation.calibration import Calibrator
+from doctorai.data.events.timeline import Timeline
+from doctorai.evaluation.calibration.calibrators import Calibrator
 from doctorai.explain.attention import attention_maps
 from doctorai.explain.gradients import integrated_gradients
 from doctorai.explain.importance import cohort_contributions, global_importance
@@ -28,9 +28,9 @@ from doctorai.explain.plots import plot_attention, plot_contributions, plot_expl
 from doctorai.explain.prediction import explain_prediction, feature_totals
 from doctorai.explain.trees import tree_shap
 from doctorai.training.features import feature_table, features_of
-from doctorai.training.networks import build_learner
+from doctorai.training.neural.learner import build_learner
 from doctorai.training.registry import explainers_of
-from doctorai.training.spread import prediction_spread
+from doctorai.training.uncertainty import prediction_spread
 from doctorai.workflows.explain import explanation_lines
 
 MODES = ["next-visit", "binary", "multiclass", "multilabel", "regression"]

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import doctorai as dai
-from doctorai.training.callbacks import EpochLines
+from doctorai.training.neural.callbacks import EpochLines
 
 EVENTS = dai.synthetic_events(60)
 DLS = dai.next_visit_dls(EVENTS, device="cpu")

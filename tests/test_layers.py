@@ -20,7 +20,7 @@ from doctorai.models.gru import WeightDropGRU, fast_gru, packing_of, stock_gru
 from doctorai.models.losses import NextVisitLoss
 from doctorai.models.scores import multi_hot
 from doctorai.models.summaries import DECAYS, summarise
-from doctorai.training.hardware import MixedPrecision
+from doctorai.training.neural.hardware import MixedPrecision
 
 all_lengths = st.lists(st.integers(1, 7), min_size=1, max_size=6)
 

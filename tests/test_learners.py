@@ -11,9 +11,9 @@ from helpers import SMALL, fit, fitted_trees, same_weights, small_gru, visits_ta
 from torch import nn
 
 import doctorai as dai
-from doctorai.data.timeline import Timeline
+from doctorai.data.events.timeline import Timeline
 from doctorai.training.model import DriftWarning
-from doctorai.training.optimizer import FusedAdam
+from doctorai.training.neural.optimizer import FusedAdam
 
 KINDS = {
     "gru": small_gru,

@@ -7,10 +7,10 @@ import pytest
 
 import doctorai as dai
 from benchmarks.notes import aurocs, matched_mentions, with_shuffled_notes
-from doctorai.data.timeline import Timeline
+from doctorai.data.events.timeline import Timeline
 from doctorai.errors import InputError
-from doctorai.sources.synthetic_mimic import write_synthetic_mimic
-from doctorai.workflows.icu_protocol import TASKS, icu_protocol, paper_stays
+from doctorai.paper.icu_protocol import TASKS, icu_protocol, paper_stays
+from doctorai.sources.synthetic.mimic import write_synthetic_mimic
 
 
 def test_entity_models_beat_the_gru_alone_unless_notes_are_shuffled():

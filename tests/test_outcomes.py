@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import doctorai as dai
+from doctorai.data.events.timeline import DAY, Timeline
 from doctorai.data.outcomes import outcome_cohort
-from doctorai.data.stays import READY_TASKS, starts_in_icu, stays_to_predict, with_outcomes
+from doctorai.data.questions.stays import READY_TASKS, starts_in_icu, stays_to_predict, with_outcomes
 from doctorai.data.storage import fingerprint
-from doctorai.data.timeline import DAY, Timeline
 
 EVENTS, LABELS = ward()
 

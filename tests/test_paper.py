@@ -17,10 +17,10 @@ from sklearn.metrics import r2_score
 
 import doctorai as dai
 from doctorai.cli import main
-from doctorai.models.paper import PaperArchitecture, PaperLoss, PaperNetwork
-from doctorai.training.paper import logistic_learner, mlp_learner, paper_learner
-from doctorai.workflows.paper_commands import batch_loss
-from doctorai.workflows.paper_files import read_npz, read_patients, read_pickle, read_vectors, write_npz
+from doctorai.paper.commands import batch_loss
+from doctorai.paper.files import read_npz, read_patients, read_pickle, read_vectors, write_npz
+from doctorai.paper.learners import logistic_learner, mlp_learner, paper_learner
+from doctorai.paper.network import PaperArchitecture, PaperLoss, PaperNetwork
 
 WIDTHS = {"codes": (30, 30), "timed": (40, 15)}
 
@@ -198,7 +198,7 @@ def test_weights_mean_the_same_at_any_dropout_rate(tmp_path):
 
 
 def test_help_needs_no_torch():
-    code = "import sys; from doctorai.workflows.paper import build_parser as b; b().format_help(); print(*sys.modules)"
+    code = "import sys; from doctorai.paper.arguments import build_parser as b; b().format_help(); print(*sys.modules)"
     assert "torch" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import doctorai as dai
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.outcomes import outcome_cohort, outcome_kinds
-from doctorai.data.stays import READY_TASKS
+from doctorai.data.questions.stays import READY_TASKS
 from doctorai.data.storage import fingerprint
 from doctorai.sources.read import kinds_among
 

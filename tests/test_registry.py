@@ -15,9 +15,9 @@ import doctorai as dai
 from doctorai.models.network import Encoder
 from doctorai.targets.registry import TARGETS, target_of
 from doctorai.training import registry
-from doctorai.training.network_predictor import default_architecture
-from doctorai.training.networks import build_learner
-from doctorai.training.options import Start
+from doctorai.training.neural.learner import build_learner
+from doctorai.training.neural.options import Start
+from doctorai.training.neural.predictor import default_architecture
 from doctorai.training.registry import MODELS, ModelKind, explainers_of
 from doctorai.workflows.fit import cohort_for, fit_model
 from doctorai.workflows.settings import Settings

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from benchmarks.evaluation import correlated
 from doctorai.evaluation import plots
 from doctorai.evaluation.assessment import assess
-from doctorai.evaluation.drift import Drift
+from doctorai.evaluation.drift.checks import Drift
 from doctorai.evaluation.fairness import fairness
 from doctorai.evaluation.predictions import MODES, Predictions
 from doctorai.report.page import write_report

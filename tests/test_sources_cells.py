@@ -12,9 +12,10 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from doctorai.errors import InputError
-from doctorai.sources import plain, typed_tables
+from doctorai.sources import plain
 from doctorai.sources.account import Account
-from doctorai.sources.conventions import Conventions
+from doctorai.sources.cells.conventions import Conventions
+from doctorai.sources.files import typed
 from doctorai.sources.labels import numbers_of, read_labels
 from doctorai.sources.read import read_events
 from doctorai.workflows.prepare import prepare
@@ -118,7 +119,7 @@ def test_midnights_are_judged_by_code_in_every_format(tmp_path, csv):
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
 @pytest.mark.parametrize("out", ["out.parquet", "out.csv"])
 def test_streaming_and_reading_again_change_nothing(tmp_path, monkeypatch, zone, out):
-    monkeypatch.setattr(typed_tables, "CHUNK_ROWS", 32)
+    monkeypatch.setattr(typed, "CHUNK_ROWS", 32)
     monkeypatch.setattr(plain, "HELD_CHUNKS", 2)
     given, expected = ward()
     given.assign(time=given.time.dt.tz_localize(zone)).to_parquet(tmp_path / "t.parquet")
@@ -214,7 +215,7 @@ def test_conventions_settle_what_one_row_leaves_open(csv):
 
 
 def test_a_mix_of_zones_is_refused(tmp_path, csv, monkeypatch):
-    monkeypatch.setattr(typed_tables, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(typed, "CHUNK_ROWS", 1)
     zoned = (1, "2020-01-10 08:00Z", "A")
     for other in ("2020-01-10 08:00", "2020-01-10"):
         csv(table(zoned), "a.csv"), csv(table((2, other, "A")), "b.csv")

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from doctorai.errors import InputError
-from doctorai.sources.conventions import Conventions
+from doctorai.sources.cells.conventions import Conventions
 from doctorai.sources.examples import write_example
 from doctorai.sources.read import SOURCES, available_kinds, kinds_among, read_events
 

@@ -9,7 +9,7 @@ import pytest
 import doctorai
 
 ORDER = ["errors", "files", "style", "sources", "targets", "data", "models", "evaluation", "training"]
-ORDER += ["explain", "report", "workflows", "cli"]
+ORDER += ["explain", "report", "workflows", "paper", "cli"]
 BARRED = {
     "sources": {"torch", "fastai", "xgboost"},
     "targets": {"torch", "fastai", "xgboost"},

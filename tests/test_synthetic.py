@@ -6,8 +6,8 @@ from sklearn.metrics import roc_auc_score
 from doctorai.errors import InputError
 from doctorai.sources.codes import describe_codes
 from doctorai.sources.read import read_events
-from doctorai.sources.synthetic import synthetic_events
-from doctorai.sources.synthetic_mimic import write_synthetic_mimic
+from doctorai.sources.synthetic.mimic import write_synthetic_mimic
+from doctorai.sources.synthetic.patients import synthetic_events
 
 
 @pytest.fixture(scope="module")

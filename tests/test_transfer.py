@@ -7,7 +7,7 @@ import torch
 
 import doctorai as dai
 from doctorai.data.splits import hash_fractions
-from doctorai.training.networks import build_learner
+from doctorai.training.neural.learner import build_learner
 from doctorai.training.starting import code_weights
 
 SMALL = {"embedding_size": 16, "hidden_sizes": [16], "metrics": []}

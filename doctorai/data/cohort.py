@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .batches.samples import Samples
+from .events.spellings import as_known, spellings_of
+from .events.timeline import Timeline
 from .layout import Layout, Steps
-from .needs import missing_inputs, refuse_other_units
-from .samples import Samples
-from .spellings import as_known, spellings_of
+from .questions.needs import missing_inputs, refuse_other_units
 from .splits import Patients, SplitRule, patients_of
-from .timeline import Timeline
 from ..errors import InputError, examples
 from ..sources.account import Account
-from ..sources.conventions import Conventions
+from ..sources.cells.conventions import Conventions
 from ..sources.read import kinds_among, read_events
 from ..sources.schema import RESERVED, code_kinds
 

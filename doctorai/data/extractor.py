@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from .drug_names import WORD, as_phrase, known_drugs, phrases
+from .entities.drug_names import WORD, as_phrase, known_drugs, phrases
 
 # %% ../../nbs/data/extractor.ipynb #cc2632dd
 ENTITY_TYPES = ("DRUG", "STRENGTH", "DOSAGE", "FORM", "ROUTE", "FREQUENCY", "DURATION")

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .timeline import DAY, Timeline
+from .events.timeline import DAY, Timeline
 from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, owners, ranges
 from ..errors import InputError, examples
 from ..sources.schema import RESERVED

@@ -16,12 +16,12 @@ from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
 from fastai.torch_core import to_device
 
+from .batches.padding import with_padded_form
+from .batches.sampler import ordered_batches, training_batches
+from .batches.samples import Samples
 from .cohort import Cohort, Task
 from .next_visit import next_visit_cohort
 from .outcomes import outcome_cohort
-from .padding import with_padded_form
-from .sampler import ordered_batches, training_batches
-from .samples import Samples
 from .splits import SplitRule
 from ..errors import InputError
 

@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from .batches.samples import Samples
 from .cohort import Cohort, Encoded, Task, attributes_of
+from .events.spellings import one_spelling
+from .events.timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits
 from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
-from .moments import DIED
-from .needs import fit_gaps
-from .samples import Samples
-from .spellings import one_spelling
+from .questions.moments import DIED
+from .questions.needs import fit_gaps
 from .splits import SplitRule, patients_of
-from .timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits
 from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, ranges
 from ..errors import InputError, examples
 from ..sources.groups import CodeGroups

@@ -18,12 +18,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .drug_names import prescribed_names
+from .entities.drug_names import prescribed_names
+from .events.timeline import Timeline, refuse_mixed_zones
 from .extractor import Extractor
 from .layout import MAX_UNKNOWN_SHARE, MIN_PATIENTS
-from .timeline import Timeline, refuse_mixed_zones
+from .questions.windows import rows_before
 from .vocabulary import fit_vocabulary, look_up, offsets_of, ranges
-from .windows import rows_before
 from ..errors import InputError, examples
 from ..sources.read import read_events
 from ..sources.schema import HOSPITAL_DISCHARGE, MEDICATION

@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .billing import is_own_billing
+from .batches.samples import Samples
 from .cohort import Cohort, Encoded, Task, attributes_of
+from .events.timeline import DAY, Timeline, facts_in_visits, refuse_mixed_zones, time_column
 from .layout import MIN_PATIENTS, Layout, Steps
-from .moments import DIED, deaths_by, fit_moment, moment_at, other_moments
-from .needs import fit_gaps, fit_ranges
 from doctorai.data.notes import (
     RARE_ENTITIES,
     Found,
@@ -29,9 +28,10 @@ from doctorai.data.notes import (
     refuse_unknown_entities,
     untimely_summaries,
 )
-from .samples import Samples
-from .splits import Patients, SplitRule, patients_of
-from doctorai.data.stays import (
+from .questions.billing import is_own_billing
+from .questions.moments import DIED, deaths_by, fit_moment, moment_at, other_moments
+from .questions.needs import fit_gaps, fit_ranges
+from doctorai.data.questions.stays import (
     READY_TASKS,
     starts_in_icu,
     stays_at,
@@ -39,10 +39,10 @@ from doctorai.data.stays import (
     unanswerable_stays,
     with_outcomes,
 )
+from .questions.windows import duration, rows_before, steps_of
+from .splits import Patients, SplitRule, patients_of
 from .targets import FEW_INTEGERS, distinct_labels, encode_targets, fit_targets, with_integers_as
-from .timeline import DAY, Timeline, facts_in_visits, refuse_mixed_zones, time_column
 from .vocabulary import owners
-from .windows import duration, rows_before, steps_of
 from ..errors import InputError
 from ..sources.ids import id_keys
 from ..sources.labels import numbers_of, read_labels

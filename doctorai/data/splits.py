@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .calendar import real_time_offsets
-from .timeline import Timeline, time_column
+from .events.calendar import real_time_offsets
+from .events.timeline import Timeline, time_column
 from ..errors import InputError, examples
 from ..sources.ids import id_keys
 

@@ -17,11 +17,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from .batches.samples import Samples
 from .cohort import Cohort, Task
 from .layout import Layout
 from .next_visit import NextVisitTask
 from .outcomes import OutcomeTask
-from .samples import Samples
 from .splits import SplitRule
 from ..errors import InputError
 from ..files import written_whole

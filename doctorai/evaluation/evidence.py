@@ -13,18 +13,25 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .breakdown import recall_breakdown
-from .classes import confusion_matrix, per_class
-from .compare import Comparison, compare_predictions
-from .curves import net_benefit, recall_curve, threshold_curve
+from .calibration.reliability import calibration_curve, calibration_summary
 from .fairness import MOST_GROUPS, Fairness, fairness
-from .intervals import bootstrap, intervals
 from .leaks import Leak
-from .metrics import KS, checked_threshold, headline_names, is_ranked_list, metric_names, statistic
+from .metrics.breakdown import recall_breakdown
+from .metrics.classes import confusion_matrix, per_class
+from .metrics.compare import Comparison, compare_predictions
+from .metrics.curves import net_benefit, recall_curve, threshold_curve
+from doctorai.evaluation.metrics.figures import (
+    KS,
+    checked_threshold,
+    headline_names,
+    is_ranked_list,
+    metric_names,
+    statistic,
+)
+from .metrics.intervals import bootstrap, intervals
+from .metrics.rankings import rankings
+from .metrics.weighted import Resample
 from .predictions import Predictions
-from .ranks import ranks
-from .reliability import calibration_curve, calibration_summary
-from .weighted import Sample
 from .wording import SMALL_CELL
 
 # %% ../../nbs/evaluation/evidence.ipynb #7703041b
@@ -98,7 +105,7 @@ def _add_recall(evidence: Evidence, everyone: Mapping[str, Predictions]) -> None
 # %% ../../nbs/evaluation/evidence.ipynb #2dd7c181
 def _gap_table(gaps: Predictions) -> pd.DataFrame:
     true, predicted = (np.exp(np.minimum(logs, 20.0, dtype=float)) for logs in (gaps.truth, gaps.held_scores[:, 0]))
-    sample, error = Sample.of(gaps), np.abs(predicted - true)
+    sample, error = Resample.of(gaps), np.abs(predicted - true)
     statistics = {
         "r2_of_log_days": statistic(gaps, "r2"),
         "median_error_days": sample.median(error),
@@ -122,7 +129,7 @@ def gather_evidence(
     flags = main.is_probability and main.mode not in ("multiclass", "regression")
     threshold = checked_threshold(threshold) if flags else None
     if is_ranked_list(main):
-        ranks(main, threshold=threshold)  # First, so that the one pass also counts the flags
+        rankings(main, threshold=threshold)  # First, so that the one pass also counts the flags
     comparison, headline = compare_predictions(models, baselines, scored), headline_names(main)
     name, others = next(iter(models)), [each for each in metric_names(main) if each not in headline]
     figures = pd.concat(

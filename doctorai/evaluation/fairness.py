@@ -16,11 +16,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..errors import InputError, examples
-from .intervals import FEWEST_PATIENTS, RESAMPLES, Resampled, bootstrap
-from .metrics import checked_threshold, headline_names, statistic
+from .calibration.reliability import Claims, claims
+from .metrics.figures import checked_threshold, headline_names, statistic
+from .metrics.intervals import FEWEST_PATIENTS, RESAMPLES, Resampled, bootstrap
+from .metrics.weighted import Resample, Statistic
 from .predictions import Predictions
-from .reliability import Claims, claims
-from .weighted import Sample, Statistic
 
 # %% ../../nbs/evaluation/fairness.ipynb #7706ea24
 MOST_GROUPS = 50
@@ -74,7 +74,7 @@ def _rests_on(predictions: Predictions, rows: np.ndarray, name: str, threshold: 
 
 def _calibration(made: Claims, rows: np.ndarray, n_patients: int) -> dict[str, Statistic]:
     chosen = np.flatnonzero(rows[made.row])
-    sample = Sample(chosen, made.patient[chosen], n_patients)
+    sample = Resample(chosen, made.patient[chosen], n_patients)
     predicted, observed = sample.mean(made.probability), sample.mean(made.happened)
     return {"predicted": predicted, "observed": observed, "calibration_gap": lambda w: observed(w) - predicted(w)}
 

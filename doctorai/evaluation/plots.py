@@ -16,11 +16,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError, examples
-from .classes import confusion_matrix
-from .curves import net_benefit, recall_curve, threshold_curve
+from .calibration.reliability import calibration_curve
 from .fairness import Fairness
+from .metrics.classes import confusion_matrix
+from .metrics.curves import net_benefit, recall_curve, threshold_curve
 from .predictions import Predictions
-from .reliability import calibration_curve
 from ..style import COLORS, GREY, Plot, new_plot, plot_text
 
 # %% ../../nbs/evaluation/plots.ipynb #0cc0645f

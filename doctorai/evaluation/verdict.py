@@ -14,7 +14,7 @@ import pandas as pd
 
 from .evidence import Evidence
 from .fairness import Fairness
-from .metrics import higher_is_better
+from .metrics.figures import higher_is_better
 from .wording import SMALL_CELL, attribute_text, count_text, describe, metric_text, share_text
 
 # %% ../../nbs/evaluation/verdict.ipynb #b1f3d98d

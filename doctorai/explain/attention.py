@@ -15,14 +15,14 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..data.samples import Samples
+from ..data.batches.samples import Samples
 from ..data.vocabulary import owners
 from .gradients import differentiable, integrated_gradients, log_odds
 from .inputs import Attribution
 from ..models.network import Network
 from ..models.retain import Retain, RetainAttention, steps_before
 from ..targets.registry import target_of
-from ..training.network_predictor import NetworkPredictor
+from ..training.neural.predictor import NetworkPredictor
 
 
 def _attend(predictor: NetworkPredictor, samples: Samples) -> tuple[Any, list]:

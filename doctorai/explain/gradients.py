@@ -16,13 +16,13 @@ import torch
 from scipy.special import roots_legendre
 from torch import Tensor
 
-from ..data.padding import with_padded_form
-from ..data.samples import Batch, Samples
+from ..data.batches.padding import with_padded_form
+from ..data.batches.samples import Batch, Samples
 from ..data.vocabulary import offsets_of, owners
 from .inputs import Attribution, attribution_of, inputs_of, names_of
 from ..models.scores import CodeScores
 from ..targets.registry import target_of
-from ..training.network_predictor import NetworkPredictor
+from ..training.neural.predictor import NetworkPredictor
 
 # %% ../../nbs/explain/gradients.ipynb #03aaadcd
 def log_odds(output: CodeScores | Tensor, labels: np.ndarray, mode: str) -> Tensor:

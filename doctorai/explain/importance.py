@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ..data.batches.samples import Samples
 from ..data.layout import Layout
-from ..data.samples import Samples
 from ..data.vocabulary import bags_of, owners
 from ..errors import InputError, examples
 from ..evaluation.wording import SMALL_CELL

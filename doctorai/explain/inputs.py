@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..data.batches.samples import Batch
 from ..data.layout import Layout
-from ..data.samples import Batch
 from ..data.vocabulary import offsets_of, owners
 
 # %% ../../nbs/explain/inputs.ipynb #24d017f0

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, log_expit, logsumexp
 
-from ..data.samples import Samples
+from ..data.batches.samples import Samples
 from ..errors import InputError
 from .inputs import KEY, Attribution, with_choices_merged
 from ..training.ensemble import EnsemblePredictor

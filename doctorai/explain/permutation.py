@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ..data.batches.samples import Samples
 from ..data.layout import Layout
-from ..data.samples import Samples
 from ..data.vocabulary import offsets_of, owners
 from ..errors import InputError, examples
-from ..evaluation.metrics import headline_names, higher_is_better, metric
+from ..evaluation.metrics.figures import headline_names, higher_is_better, metric
 from .importance import feature_counts, global_importance, ranking, samples_of
 from ..training.saving import model_of
 

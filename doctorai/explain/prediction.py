@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.samples import Samples
-from ..data.timeline import DAY, Timeline, time_column
-from ..data.windows import duration
+from ..data.batches.samples import Samples
+from ..data.events.timeline import DAY, Timeline, time_column
+from ..data.questions.windows import duration
 from ..errors import InputError, examples
 from .importance import labels_to_explain
 from .inputs import NO_STEP

@@ -11,11 +11,11 @@ import pandas as pd
 import xgboost as xgb
 from scipy.special import logsumexp, softmax
 
+from ..data.batches.samples import Batch, Samples
 from ..data.layout import Layout
-from ..data.samples import Batch, Samples
 from .inputs import AGE, GAP, LENGTH, NO_STEP, Attribution, attribution_of, inputs_of
 from ..training.features import SUMMARIES, feature_table, features_of
-from ..training.tree_predictor import TreePredictor
+from ..training.trees.predictor import TreePredictor
 
 # %% ../../nbs/explain/trees.ipynb #61da5a4c
 def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.timeline import MIN_GAP
+from ..data.events.timeline import MIN_GAP
 from .scores import CodeScores, multi_hot
 
 # %% ../../nbs/models/losses.ipynb #815e62fd

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from ..data.samples import NO_LABEL
+from ..data.batches.samples import NO_LABEL
 
 # %% ../../nbs/models/scores.ipynb #e4535396
 CPU_CHUNK_CELLS, GPU_CHUNK_CELLS = 1 << 20, 1 << 26

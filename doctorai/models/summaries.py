@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..data.batches.sampler import ordered_batches
+from ..data.batches.samples import Samples
 from ..data.layout import Layout
-from ..data.sampler import ordered_batches
-from ..data.samples import Samples
 from .embedding import Axes, Scaler, fact_names
 
 # %% ../../nbs/models/summaries.ipynb #41745916

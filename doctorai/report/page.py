@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..evaluation.assessment import Assessment
-from ..evaluation.drift import Drift
+from ..evaluation.drift.checks import Drift
 from ..evaluation.wording import SMALL_CELL, count_text
 from ..files import refuse_to_lose, written_whole
 from . import tables
@@ -37,10 +37,10 @@ _SECTIONS = {
 }
 
 
-def _result_tables(assessment: Assessment) -> dict[str, tables.Table | None]:
+def _result_tables(assessment: Assessment) -> dict[str, tables.ReportTable | None]:
     if assessment.patients < SMALL_CELL:
         return {}
-    made: dict[str, tables.Table | None] = {"comparison": tables.comparison_table(assessment)}
+    made: dict[str, tables.ReportTable | None] = {"comparison": tables.comparison_table(assessment)}
     if assessment.rarer_outcome < SMALL_CELL:
         return made
     made["metrics"] = tables.metrics_table(assessment, list(assessment.metrics.index))

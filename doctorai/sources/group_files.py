@@ -11,9 +11,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from ..errors import InputError
+from .cells.columns import list_columns
+from .cells.rows import Rows, Scan
 from .codes import ICD9, ICD10, descriptions
-from .columns import list_columns
-from .rows import Rows, Scan
 from .tables import File, Table, open_tables
 
 # %% ../../nbs/sources/group_files.ipynb #8a9975f8

@@ -17,12 +17,18 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .account import Account
-from .columns import checked_ids, list_columns, read_splits, split_of_subjects, without_repeated_header
-from .conventions import Conventions
-from .parts import Zones, carry_over, link_parts, open_parts, refuse_differing, spelling_of
-from .rows import Rows, Scan, parse_numbers
+from doctorai.sources.cells.columns import (
+    checked_ids,
+    list_columns,
+    read_splits,
+    split_of_subjects,
+    without_repeated_header,
+)
+from .cells.conventions import Conventions
+from .cells.rows import Rows, Scan, parse_numbers
+from .cells.values import MISSING_WORDS, decimal_mark, without
+from .files.parts import Zones, carry_over, link_parts, open_parts, refuse_differing, spelling_of
 from .tables import Data, FrameTable, Table, find_files, name_key
-from .values import MISSING_WORDS, decimal_mark, without
 
 # %% ../../nbs/sources/labels.ipynb #97b43686
 _KEYS = ("subject_id", "prediction_time", "visit_order", "split")

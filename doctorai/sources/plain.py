@@ -20,7 +20,7 @@ import pandas as pd
 
 from ..errors import InputError
 from .account import Account
-from doctorai.sources.columns import (
+from doctorai.sources.cells.columns import (
     SplitLedger,
     checked_ids,
     list_columns,
@@ -29,14 +29,22 @@ from doctorai.sources.columns import (
     refuse_rounded,
     without_repeated_header,
 )
-from .conventions import Conventions
-from .parts import Origins, Zones, carry_over, link_parts, open_parts, refuse_differing, spelling_of
-from .rows import SODIUM, Rows, Scan
+from .cells.conventions import Conventions
+from .cells.rows import SODIUM, Rows, Scan
+from .cells.settling import MOVED, STAND_IN, Draft, Settler, lost_its_hours
+from .cells.values import MISSING_IDS, categorical, per_row, without
+from doctorai.sources.files.parts import (
+    Origins,
+    Zones,
+    carry_over,
+    link_parts,
+    open_parts,
+    refuse_differing,
+    spelling_of,
+)
 from .schema import BIRTH
-from .settling import MOVED, STAND_IN, Draft, Settler, lost_its_hours
 from .stream import EVENT_TYPES, Events, EventStream
 from .tables import Table, name_key
-from .values import MISSING_IDS, categorical, spread, without
 
 # %% ../../nbs/sources/plain.ipynb #826b79ab
 def _named_by(table: Table, pattern: str) -> list[int]:
@@ -82,7 +90,7 @@ def _codes(rows: Rows) -> tuple[pd.Categorical, np.ndarray | None]:
     if len(columns) == 1:
         return columns[0], None
     starts = np.cumsum([0] + [len(column.categories) for column in columns])
-    places = np.stack([spread(np.arange(*starts[n : n + 2]), column, -1) for n, column in enumerate(columns)], axis=1)
+    places = np.stack([per_row(np.arange(*starts[n : n + 2]), column, -1) for n, column in enumerate(columns)], axis=1)
     keep = places >= 0
     words = columns[0].categories.append([column.categories for column in columns[1:]])
     return categorical(words, places[keep]), np.nonzero(keep)[0]

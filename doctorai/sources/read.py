@@ -13,23 +13,23 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from .columns import split_of_subjects
-from .conventions import Conventions
-from .dataset import Dataset
-from .declarations import KINDS
-from .desynpuf import DESYNPUF
-from .meds import MEDS
-from .mimic import MIMIC3, MIMIC4
-from .omop import OMOP
-from .parts import split_folders
-from .physionet2012 import PHYSIONET2012
+from .cells.columns import split_of_subjects
+from .cells.conventions import Conventions
+from .cells.settling import stays_as_read
+from .files.parts import split_folders
+from .formats.dataset import Dataset
+from .formats.declarations import KINDS
+from .formats.desynpuf import DESYNPUF
+from .formats.meds import MEDS
+from .formats.mimic import MIMIC3, MIMIC4
+from .formats.omop import OMOP
+from .formats.physionet2012 import PHYSIONET2012
+from .formats.synthea import SYNTHEA
+from .formats.uci import UCI
 from .plain import plain_events
 from .schema import SPLITS
-from .settling import stays_as_read
 from .stream import EVENT_TYPES, EventStream
-from .synthea import SYNTHEA
 from .tables import Data, File, are_parts, find_files, open_tables
-from .uci import UCI
 
 # %% ../../nbs/sources/read.ipynb #46f44508
 SOURCES = {source.name: source for source in (MIMIC3, MIMIC4, MEDS, OMOP, SYNTHEA, PHYSIONET2012, UCI, DESYNPUF)}

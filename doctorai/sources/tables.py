@@ -20,9 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ..errors import InputError
-from .finding import TABLE_FILE, PartitionedTable, are_parts, find_files, partitions  # noqa: F401
-from .quotes import escapes_quotes, first_open_quote, unquoted
-from doctorai.sources.table_base import (  # noqa: F401
+from doctorai.sources.files.base import (  # noqa: F401
     HEADER_LINES,
     MAX_LINE_BYTES,
     Chunk,
@@ -35,8 +33,10 @@ from doctorai.sources.table_base import (  # noqa: F401
     open_bytes,
     reading,
 )
-from .typed_tables import ATTRS_KEY, FrameTable, ParquetTable, to_cells  # noqa: F401
-from .workbooks import sheet_tables
+from .files.finding import TABLE_FILE, PartitionedTable, are_parts, find_files, partitions  # noqa: F401
+from .files.quotes import escapes_quotes, first_open_quote, unquoted
+from .files.typed import ATTRS_KEY, FrameTable, ParquetTable, to_cells  # noqa: F401
+from .files.workbooks import sheet_tables
 
 # %% ../../nbs/sources/tables.ipynb #69f73a66
 def note_beside(file: Path) -> Path:

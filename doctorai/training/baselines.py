@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Task
-from ..data.samples import Batch, Samples
 from ..data.vocabulary import owners
 from ..evaluation.predictions import Predictions, chunk_rows
 from ..targets.registry import target_of

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
+from ..data.batches.samples import Batch
 from ..data.cohort import Cohort, Task
-from ..data.samples import Batch
 from ..errors import InputError
 from ..evaluation.predictions import chunk_rows
 from ..targets.registry import target_of

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, csr_matrix, hstack
 
-from ..data.history import label_history
+from ..data.batches.history import label_history
+from ..data.batches.samples import Batch
 from ..data.layout import Layout
-from ..data.samples import Batch
 from ..data.vocabulary import offsets_of, owners
 
 # %% ../../nbs/training/features.ipynb #13d8c02f

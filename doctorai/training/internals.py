@@ -14,13 +14,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.samples import Samples
+from ..data.batches.samples import Samples
 from ..errors import InputError
 from ..models.retain import RetainAttention, steps_before
-from .network_predictor import NetworkPredictor
+from .neural.predictor import NetworkPredictor
+from .neural.transfer import Pretrained, pretrained_of
 from .predictor import ID_COLUMNS, batches_of
 from .registry import MODELS
-from .transfer import Pretrained, pretrained_of
 
 # %% ../../nbs/training/internals.ipynb #2875a39c
 def _inputs(source: Pretrained, events: Any, labels: Any) -> tuple[Samples, Iterator[dict[str, Tensor]]]:

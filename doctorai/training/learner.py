@@ -9,11 +9,11 @@ __all__ = ['CohortLearner']
 from dataclasses import replace
 from typing import Any
 
+from ..data.batches.samples import Samples
 from ..data.cohort import Cohort
-from ..data.samples import Samples
 from ..errors import InputError
-from ..evaluation.calibration import Calibrator, choose_threshold, fit_calibrator
-from ..evaluation.drift import Profile
+from ..evaluation.calibration.calibrators import Calibrator, choose_threshold, fit_calibrator
+from ..evaluation.drift.checks import Profile
 from ..evaluation.predictions import Predictions
 from .baselines import baseline_predictions
 from .model import Model

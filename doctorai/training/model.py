@@ -17,14 +17,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ..data.batches.sampler import ordered_batches
+from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Cohort, Task
+from ..data.events.timeline import Timeline
 from ..data.next_visit import NextVisitTask
-from ..data.sampler import ordered_batches
-from ..data.samples import Batch, Samples
-from ..data.timeline import Timeline
 from ..errors import InputError
-from ..evaluation.calibration import Calibrator
-from ..evaluation.drift import Drift, Profile, check_drift
+from ..evaluation.calibration.calibrators import Calibrator
+from ..evaluation.drift.checks import Drift, Profile, check_drift
 from ..evaluation.predictions import Predictions
 from ..evaluation.wording import SMALL_CELL
 from ..sources.codes import describe_codes

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from ..data.batches.sampler import ordered_batches
+from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Task
-from ..data.sampler import ordered_batches
-from ..data.samples import Batch, Samples
-from ..data.timeline import MIN_GAP
+from ..data.events.timeline import MIN_GAP
 from ..data.vocabulary import owners
 from ..errors import InputError
 from ..evaluation.predictions import Predictions, top_labels

@@ -55,9 +55,9 @@ class ModelKind(NamedTuple):
     description: str
     network: str = ""  # An `Encoder`, or any class with its `default_architecture` and `network`
     explainers: tuple[str, ...] = GRADIENTS  # Of `METHODS`, the default first
-    fit: str = "training.networks:fit_network"  # From a cohort and a `Run` to a fitted learner
+    fit: str = "training.neural.learner:fit_network"  # From a cohort and a `Run` to a fitted learner
     learner: str = ""  # For a network with a loss or optimiser of its own: its function like `gru_learner`
-    predictor: str = "training.network_predictor:NetworkPredictor"
+    predictor: str = "training.neural.predictor:NetworkPredictor"
     saved_as: str = "network"  # That predictor's `kind`
     options: tuple[str, ...] = ("epochs", "init")  # Which of these two settings it takes
     only: tuple[str, ...] = ()  # The targets that it can learn, if not all
@@ -67,9 +67,9 @@ MODELS = {
     "gru": ModelKind("a recurrent neural network", "models.gru:WeightDropGRU"),
     "paper": ModelKind(
         "the recurrent network of the 2016 Doctor AI paper",
-        "models.paper:PaperNetwork",
-        fit="training.paper:fit_paper",
-        learner="training.paper:paper_learner",
+        "paper.network:PaperNetwork",
+        fit="paper.learners:fit_paper",
+        learner="paper.learners:paper_learner",
         only=("next-visit",),
     ),
     "retain": ModelKind(
@@ -81,8 +81,8 @@ MODELS = {
     "xgboost": ModelKind(
         "boosted decision trees",
         explainers=("tree-shap",),
-        fit="training.trees:fit_trees",
-        predictor="training.tree_predictor:TreePredictor",
+        fit="training.trees.learner:fit_trees",
+        predictor="training.trees.predictor:TreePredictor",
         saved_as="trees",
         options=(),
     ),

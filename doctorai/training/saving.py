@@ -16,13 +16,13 @@ from typing import Any
 import doctorai
 from ..data.storage import task_from_json
 from ..errors import InputError
-from ..evaluation.calibration import Calibrator
-from ..evaluation.drift import Profile
+from ..evaluation.calibration.calibrators import Calibrator
+from ..evaluation.drift.checks import Profile
 from ..files import in_use, write_durably
+from .distributed import rank
 from .learner import CohortLearner
 from .model import Model
 from .predictor import load_predictor
-from .ranks import rank
 
 # %% ../../nbs/training/saving.ipynb #ce3d7f29
 FORMAT, MANIFEST = 2, "model.json"

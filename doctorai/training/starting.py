@@ -14,15 +14,22 @@ import torch
 from torch import Tensor, nn
 
 from ..data.cohort import Cohort
-from ..data.note_vectors import entity_vectors
+from ..data.entities.vectors import entity_vectors
 from ..errors import InputError
 from ..models.network import Architecture, SavableNetwork
 from ..models.notes import ENTITY_SIZE, Doc2Vec, NoteEncoder
 from ..models.summaries import SummaryTerm
-from .code_vectors import initialise, own_vectors, set_code_vectors, skip_gram
-from .network_predictor import default_architecture, new_network
-from .options import Start
-from .transfer import Coverage, carry_over, coverage_by, guarded, pretrained_of, refuse_other_shape
+from .neural.code_vectors import initialise, own_vectors, set_code_vectors, skip_gram
+from .neural.options import Start
+from .neural.predictor import default_architecture, new_network
+from doctorai.training.neural.transfer import (
+    Coverage,
+    carry_over,
+    coverage_by,
+    guarded,
+    pretrained_of,
+    refuse_other_shape,
+)
 
 # %% ../../nbs/training/starting.ipynb #0e3b65cc
 DOC2VEC_BATCH = 256

@@ -9,7 +9,7 @@ __all__ = ['demo']
 from pathlib import Path
 
 from ..files import in_use, refuse_to_lose, stamp_of
-from ..sources.synthetic import synthetic_events
+from ..sources.synthetic.patients import synthetic_events
 from ..training.saving import MANIFEST, load_model
 from .fit import Log
 from .predict import PREDICTIONS, write_table

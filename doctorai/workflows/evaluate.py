@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..data.cohort import Cohort
+from ..data.events.timeline import Timeline
 from ..data.splits import Patients, SplitRule, patients_of
-from ..data.timeline import Timeline
 from ..errors import InputError
 from ..evaluation.assessment import Assessment
 from ..training.model import Model

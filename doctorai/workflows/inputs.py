@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..data.next_visit import next_visit_kinds
 from ..data.outcomes import outcome_kinds
-from ..sources.conventions import Conventions
+from ..sources.cells.conventions import Conventions
 from ..sources.labels import read_labels
 from ..sources.read import kinds_among, read_events
 from ..training.model import Model

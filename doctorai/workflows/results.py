@@ -23,7 +23,7 @@ from ..data.cohort import Cohort
 from ..data.outcomes import OutcomeTask
 from ..errors import InputError
 from ..evaluation.assessment import Assessment, assess
-from ..evaluation.drift import Drift
+from ..evaluation.drift.checks import Drift
 from ..evaluation.leaks import Leak, find_leaks
 from ..evaluation.predictions import Predictions
 from ..files import in_use, refuse_to_lose, write_durably

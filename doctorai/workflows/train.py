@@ -19,12 +19,12 @@ from ..data.cohort import Cohort
 from ..data.storage import COHORT_FILE, load_cohort, save_cohort
 from ..errors import InputError
 from ..evaluation.assessment import Assessment
-from ..evaluation.metrics import headline_names, metric
+from ..evaluation.metrics.figures import headline_names, metric
 from ..explain.importance import global_importance
 from ..files import in_use, scratch_in
+from ..training.distributed import from_every_rank, from_first_rank, local_rank, rank, world_size
 from ..training.learner import CohortLearner
 from ..training.model import Model
-from ..training.ranks import from_every_rank, from_first_rank, local_rank, rank, world_size
 from ..training.saving import refuse_to_replace, write_model
 from .fit import Log, cohort_for, fit_model
 from .inputs import read_inputs, wanted_kinds, with_kinds

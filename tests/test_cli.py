@@ -120,7 +120,8 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(run, events_csv, tmp_path, o
 
 def test_the_mimic_demo_runs_and_says_that_it_means_little(run, shared_data):
     assert "mean little" in run("train", shared_data / "mimic3-demo", "--out", "m", "--epochs", 1)
-    assert "100 patients" in run("predict", "m", shared_data / "mimic3-demo", "--out", "p.csv")
+    assert "100 rows have no answer" in run("predict", "m", shared_data / "mimic3-demo", "--out", "p.csv")
+    assert set(pd.read_csv("p.csv")["reason"]) == {"the patient has died"}  # The demo holds only such patients
 
 
 @pytest.mark.parametrize("demo", ["mimic3-demo", "mimic4-demo"])

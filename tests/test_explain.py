@@ -334,7 +334,8 @@ def test_the_prediction_is_predicts_after_calibrating_and_saving(tmp_path):
 
 @pytest.mark.parametrize("kind", ["gru", "ensemble"])
 def test_only_what_was_known_at_the_chosen_time_is_named(kind):
-    learn, events = learner("binary", kind), records()[0]
+    learn, events = learner("binary", kind).as_model(), records()[0]
+    learn.task = replace(learn.task, gaps={})  # As if some training patients had had nothing on record
     visits = events.loc[(events["subject_id"] == "4") & (events["time"] > START), "time"].unique()
     labels = pd.DataFrame({"subject_id": ["4", "4", "4", "new"], "prediction_time": [*visits[[1, 2, 0]], START]})
     assert explain_prediction(learn, events, "4", labels)["time"].max() == visits[2]
@@ -360,7 +361,7 @@ def test_features_as_the_only_input():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"subject": "004"}, "no subject '004'"),
+        ({"subject": "4a"}, "no subject '4a'"),
         ({"label": "zzz"}, "no label 'zzz'"),
         ({"method": "chefer"}, "choose from integrated-gradients, gradient-shap"),
         ({"at": "2020-01-01"}, "no time to choose by"),

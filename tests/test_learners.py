@@ -74,7 +74,9 @@ def test_every_patient_gets_their_own_answer_in_order(learn, events):
     ids = list(events["subject_id"].unique()[[7, 2, 11]])
     odd = pd.DataFrame({"subject_id": ["unknown only", "one visit"], "time": pd.Timestamp("2020-01-01 10:00")})
     odd["code"] = ["DIAGNOSIS//never seen", learn.cohort.task.labels[0]]
-    parts = [events[events["subject_id"] == id_] for id_ in ids] + [odd[:1], odd[1:]]
+    parts = [events[events["subject_id"] == id_] for id_ in ids]
+    facts = parts[0][parts[0]["time"].isna() | (parts[0]["code"] == "MEDS_BIRTH")]
+    parts += [pd.concat([facts.assign(subject_id=id_), visit]) for id_, visit in odd.groupby("subject_id", sort=False)]
     together = learn.predict(pd.concat(parts), top=5)
     assert together["subject_id"].unique().tolist() == [*ids, "unknown only", "one visit"]
     assert together["probability"].between(0, 1).all()

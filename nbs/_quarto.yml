@@ -37,6 +37,8 @@ website:
         contents:
           - manual/commands.ipynb
           - manual/data.ipynb
+          - manual/reading.ipynb
+          - manual/sources.ipynb
           - manual/tasks.ipynb
           - manual/models.ipynb
           - manual/notes.ipynb
@@ -47,15 +49,37 @@ website:
           - manual/benchmarks.ipynb
       - section: API
         contents:
-          - {section: sources, contents: sources/*}
+          - section: sources
+            contents:
+              - auto: sources/*.ipynb
+              - {section: cells, contents: sources/cells/*}
+              - {section: files, contents: sources/files/*}
+              - {section: formats, contents: sources/formats/*}
+              - {section: synthetic, contents: sources/synthetic/*}
           - {section: targets, contents: targets/*}
-          - {section: data, contents: data/*}
+          - section: data
+            contents:
+              - auto: data/*.ipynb
+              - {section: batches, contents: data/batches/*}
+              - {section: entities, contents: data/entities/*}
+              - {section: events, contents: data/events/*}
+              - {section: questions, contents: data/questions/*}
           - {section: models, contents: models/*}
-          - {section: evaluation, contents: evaluation/*}
-          - {section: training, contents: training/*}
+          - section: evaluation
+            contents:
+              - auto: evaluation/*.ipynb
+              - {section: calibration, contents: evaluation/calibration/*}
+              - {section: drift, contents: evaluation/drift/*}
+              - {section: metrics, contents: evaluation/metrics/*}
+          - section: training
+            contents:
+              - auto: training/*.ipynb
+              - {section: neural, contents: training/neural/*}
+              - {section: trees, contents: training/trees/*}
           - {section: explain, contents: explain/*}
           - {section: report, contents: report/*}
           - {section: workflows, contents: workflows/*}
+          - {section: paper, contents: paper/*}
           - cli.ipynb
           - errors.ipynb
           - files.ipynb

@@ -8,12 +8,12 @@ import pandas as pd
 
 import doctorai as dai
 from benchmarks.common import SHARED, Figure
+from doctorai.data.batches.samples import batches_of
 from doctorai.data.events.timeline import MIN_GAP
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.outcomes import outcome_cohort
-from doctorai.training.predictor import batches_of
-from doctorai.workflows.fit import fit_model
 from doctorai.workflows.settings import Settings
+from doctorai.workflows.train import fit_model
 
 RECALLS = ("recall@10", "recall@20", "recall@30")
 

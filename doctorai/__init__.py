@@ -1,6 +1,6 @@
 """From an export of health records to a trained, honestly evaluated model."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 import warnings
 from importlib import import_module
@@ -12,7 +12,7 @@ warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarn
 # Imported on first use, so that `doctorai --help` and reading data never wait for torch.
 _NAMES = {
     "errors": "InputError",
-    "sources.read": "read_events",
+    "sources.read": "read_events available_kinds",
     "sources.labels": "read_labels",
     "sources.synthetic.patients": "synthetic_events",
     "sources.synthetic.mimic": "write_synthetic_mimic",
@@ -55,6 +55,16 @@ _NAMES = {
     "training.saving": "save_model load_model",
     "paper.icu_protocol": "icu_protocol",
     "paper.protocol": "paper_protocol",
+    "training.model": "DriftWarning",
+    "training.features": "feature_table",
+    "training.starting": "code_weights",
+    "models.scores": "multi_hot",
+    "models.embedding": "TanhEmbedding",
+    "models.gru": "WeightDropGRU",
+    "models.heads": "NextCodesHead",
+    "models.losses": "NextVisitLoss",
+    "sources.examples": "write_example",
+    "cli": "main",
     "workflows.prepare": "prepare",
     "workflows.train": "train",
     "workflows.evaluate": "evaluate",

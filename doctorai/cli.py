@@ -13,17 +13,28 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import doctorai
-from .errors import InputError
+from .data.tasks import TASKS
+from .errors import InputError, refuse_unknown
 from .training.registry import MODELS
-from .workflows.settings import NOTE_MODELS, TASKS
+from .workflows.settings import NOTE_MODELS
 
 # %% ../nbs/cli.ipynb #9db9869e
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.get_default("function"):  # A command's own parser
+            given = (word.partition("=")[0] for word in takewhile("--".__ne__, args) if word.startswith("--"))
+            try:
+                refuse_unknown(given, self._option_string_actions, self.prog)
+            except InputError as error:
+                self.exit(2, f"{error}\n")
+        return super().parse_known_args(args, namespace)
 
 
 class _Columns(argparse.Action):

@@ -10,7 +10,7 @@ from helpers import visits_table, ward
 
 import doctorai as dai
 from doctorai.cli import main
-from doctorai.workflows.settings import TASKS
+from doctorai.data.tasks import TASKS
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ LISTENING = """
 import json, os, pathlib, doctorai as dai
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.training.distributed import from_every_rank
-from doctorai.training.trees.workers import tree_workers
+from doctorai.training.trees.learner import tree_workers
 trees = dai.xgb_learner(next_visit_cohort(dai.synthetic_events(60)), rounds=3, min_cases=20)
 trees.fit()
 one, other = from_every_rank(trees.predictor().state()[1])

@@ -19,8 +19,8 @@ from doctorai.training.neural.learner import build_learner
 from doctorai.training.neural.options import Start
 from doctorai.training.neural.predictor import default_architecture
 from doctorai.training.registry import MODELS, ModelKind, explainers_of
-from doctorai.workflows.fit import cohort_for, fit_model
 from doctorai.workflows.settings import Settings
+from doctorai.workflows.train import cohort_for, fit_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::doctorai.training.model.DriftWarning")
 

@@ -8,10 +8,10 @@ from scipy.special import expit
 from xgboost import XGBClassifier, XGBRegressor
 
 import doctorai as dai
+from doctorai.data.batches.samples import batches_of
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.outcomes import outcome_cohort
 from doctorai.training.features import SUMMARIES, feature_table, features_of
-from doctorai.training.predictor import batches_of
 
 EVENTS, LABELS = ward()
 SPLITS = ("train", "valid", "test")

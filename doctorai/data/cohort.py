@@ -11,10 +11,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from .batches.samples import Samples
 from .events.spellings import as_known, spellings_of
@@ -25,8 +26,11 @@ from .splits import Patients, SplitRule, patients_of
 from ..errors import InputError, examples
 from ..sources.account import Account
 from ..sources.cells.conventions import Conventions
+from ..sources.codes import describe_codes
 from ..sources.read import kinds_among, read_events
 from ..sources.schema import RESERVED, code_kinds
+from ..targets.registry import target_of
+from ..targets.target import Target
 
 # %% ../../nbs/data/cohort.ipynb #1b4605a2
 class Encoded(NamedTuple):
@@ -34,18 +38,33 @@ class Encoded(NamedTuple):
 
     samples: Samples
     rows: np.ndarray
-    reasons: np.ndarray | None = None  # For each sample to predict: why it cannot be answered, or an empty text
+    reasons: np.ndarray = np.array([], str)  # For each sample to predict: why it cannot be answered, or an empty text
+
+    def only_answered(self, table: pd.DataFrame) -> pd.DataFrame:
+        "`table`, which is indexed by sample, after the ids. A sample with a reason gets that, in one empty row."
+        sample, table = table.index, table.reset_index(drop=True)
+        ids = self.samples.ids.take(sample).reset_index(drop=True)
+        if not (self.reasons != "").any():
+            return pd.concat([ids, table], axis=1)
+        reason = pd.Series(self.reasons[sample], dtype="str").replace("", None)
+        nullable = {"i": "Int64", "b": "boolean"}
+        table = table.astype({name: nullable.get(kind.kind, kind) for name, kind in table.dtypes.items()})
+        table = pd.concat([ids, table.where(reason.isna())], axis=1).assign(reason=reason)
+        return table[reason.isna() | ~sample.duplicated()].reset_index(drop=True)
 
 
 @dataclass
 class Task:
     "What is predicted, from which inputs."
 
-    mode: str  # As in `Predictions`
+    noun: ClassVar[str] = "outcome"  # For one label
+
+    mode: str  # The name of its target
     layout: Layout
     labels: list[str]
     base_rates: list[float]  # How often each label is true in training; for regression, the mean
     split_rule: SplitRule
+    name: str = field(default="", kw_only=True)  # In `TASK_KINDS`
     kinds: list[str] = field(default_factory=list, kw_only=True)  # What was read, if from a source such as MIMIC
 
     conventions: dict[str, Any] | None = field(default=None, kw_only=True)  # How the training tables were read
@@ -53,6 +72,34 @@ class Task:
     gaps: dict[str, float] | None = field(default=None, kw_only=True)  # From `fit_gaps`
     descriptions: dict[str, str] = field(default_factory=dict, kw_only=True)  # Of codes, where the source gave them
     version: int = field(default=2, kw_only=True)  # The format in which it was first saved
+
+    @classmethod
+    def kinds_for(cls, settings: Any) -> list[str]:
+        "The kinds of event that these `Settings` read from a source such as MIMIC."
+        raise NotImplementedError
+
+    @classmethod
+    def cohort_for(cls, events: Any, labels: Any, settings: Any, split: SplitRule, like: Any) -> "Cohort":
+        "The cohort that these `Settings` describe. `like` is any model to start from."
+        raise NotImplementedError
+
+    @property
+    def target(self) -> Target:
+        "The kind of answer."
+        return target_of(self.mode)
+
+    @property
+    def title(self) -> str:
+        "What is predicted, in a few words."
+        raise NotImplementedError
+
+    def describe(self, codes: Any, standard: Any = describe_codes) -> list[str]:
+        "What each code means, by the `standard` or else by the source, where that is known."
+        return [text or self.descriptions.get(code, "") for code, text in zip(codes, standard(codes), strict=True)]
+
+    def describe_labels(self) -> list[str]:
+        "What each label means."
+        return self.describe(self.labels)
 
     @cached_property
     def reading(self) -> Conventions | None:
@@ -141,6 +188,16 @@ class Task:
     def unlabelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "Samples to predict for, in the order asked."
         raise NotImplementedError
+
+    def answers(
+        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, top: int
+    ) -> tuple[pd.DataFrame, Any]:
+        "A `Model`'s table of predictions for what `unlabelled` gave, and any scores for the drift check."
+        raise NotImplementedError
+
+    def repeats(self, samples: Samples) -> csr_array | None:
+        "The true labels that the patient has had before, where labels can recur."
+        return None
 
 # %% ../../nbs/data/cohort.ipynb #dd118f19
 MAX_ATTRIBUTE_VALUES = 30
@@ -249,7 +306,7 @@ class Cohort:
             if samples.every_step:
                 counts[name]["visits"] = int(samples.offsets[-1]) + len(samples)
             counts[name]["predictions"] = len(samples.rows)
-            if self.task.mode == "binary":
+            if "curves" in self.task.target.analyses:
                 counts[name]["cases"] = int(samples.targets["outcome"].sum())
         return pd.DataFrame(counts).T
 

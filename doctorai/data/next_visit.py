@@ -8,7 +8,7 @@ __all__ = ['NextVisitTask', 'next_visit_kinds', 'next_visit_cohort']
 # %% ../../nbs/data/next_visit.ipynb #25f5239c
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from .batches.sampler import ordered_batches
 from .batches.samples import Samples
 from .cohort import Cohort, Encoded, Task, attributes_of
 from .events.spellings import one_spelling
@@ -24,8 +25,9 @@ from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
 from .questions.moments import DIED
 from .questions.needs import fit_gaps
 from .splits import SplitRule, patients_of
-from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, ranges
+from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, owners, ranges
 from ..errors import InputError, examples
+from ..sources.codes import describe_codes
 from ..sources.groups import CodeGroups
 from ..sources.read import kinds_among, read_events
 from ..sources.schema import DIAGNOSIS, MEDICATION, PROCEDURE
@@ -76,6 +78,20 @@ class NextVisitTask(Task):
     groups: dict[str, Any] | None  # `CodeGroups`, as JSON
     typical_log_gap: float = 0.0  # The mean log of the days between training visits
     training_steps: int = 0  # What the base rates are shares of
+
+    name: str = field(default="next-visit", kw_only=True)
+    noun, title = "next code", "Predicting the next visit"
+
+    @classmethod
+    def kinds_for(cls, settings: Any) -> list[str]:
+        return next_visit_kinds(settings.targets)
+
+    @classmethod
+    def cohort_for(cls, events: Any, labels: Any, settings: Any, split: SplitRule, like: Any) -> Cohort:
+        return next_visit_cohort(events, settings.group, settings.targets, split, like=like)
+
+    def describe_labels(self) -> list[str]:
+        return self.describe(self.labels, self.code_groups.describe if self.code_groups else describe_codes)
 
     @cached_property
     def code_groups(self) -> CodeGroups | None:
@@ -147,6 +163,45 @@ class NextVisitTask(Task):
         reasons = np.where(np.isnan(timeline.deaths), self.missing(timeline, steps), DIED)
         samples, order = self._encode(timeline, steps), pd.unique(timeline.subject)
         return Encoded(samples if (np.diff(order) > 0).all() else samples.take(order), steps.rows, reasons[order])
+
+    def answers(
+        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, top: int
+    ) -> tuple[pd.DataFrame, Any]:
+        "Each patient's `top` labels, in order."
+        samples, had, top = asked.samples, self.labels_had(timeline), min(top, len(self.labels))
+        n, by_length = len(samples), np.argsort(samples.lengths, kind="stable")  # Like lengths make wide products
+        label, risks, log_gaps = np.empty((n, top), int), np.empty((n, top), np.float32), np.empty((n, 3), np.float32)
+        is_new = np.empty((n, top), bool)
+        for index in ordered_batches(samples.lengths[by_length], padded=model.predictor.padded):
+            batch = samples.batch(own := by_length[index])[0]
+            label[own], risk, log_gaps[own] = model.predictor.top(batch, top)
+            risks[own] = model.calibrated(risk)
+            is_new[own] = ~np.take_along_axis(had[own].toarray(), label[own], 1)
+        columns = {
+            "rank": np.tile(np.arange(1, top + 1), n),
+            "code": self._label_text[0].take(label.ravel()),
+            "probability": risks.ravel(),
+            "description": self._label_text[1].take(label.ravel()),
+            "is_new": is_new.ravel(),
+        }
+        if model.predictor.predicts_gaps:
+            days = np.exp(log_gaps).repeat(top, 0)
+            columns |= dict(zip(("days_to_visit", "days_low", "days_high"), days.T, strict=True))
+        return asked.only_answered(pd.DataFrame(columns, np.arange(n).repeat(top), copy=False)), None
+
+    @cached_property
+    def _label_text(self) -> tuple[Any, Any]:
+        return pd.array(self.labels, "str"), pd.array(self.describe_labels(), "str")
+
+    def repeats(self, samples: Samples) -> csr_array:
+        truth, codes, n_steps = samples.targets["labels"], samples.per_step["codes"], samples.offsets[-1]
+        assert samples.label_of_code is not None
+        label = samples.label_of_code[codes.indices].astype(np.int64)
+        had = np.sort(np.append(label * n_steps + owners(codes.indptr), -n_steps))
+        step, start = owners(truth.indptr), truth.indices.astype(np.int64) * n_steps
+        latest = had[np.searchsorted(had, start + step, "right") - 1]
+        is_repeat = latest >= start + samples.offsets[owners(samples.offsets)[step]]
+        return csr_array((is_repeat[is_repeat], (step[is_repeat], truth.indices[is_repeat])), truth.shape)
 
     def labels_had(self, timeline: Timeline) -> csr_array:
         "subjects × labels, in the order of the table. A code that the model does not know may still be in a group."

@@ -6,7 +6,6 @@
 __all__ = ['STAY_DAYS', 'REASON', 'outcome_kinds', 'Questions', 'OutcomeTask', 'outcome_cohort']
 
 # %% ../../nbs/data/outcomes.ipynb #09fcb0b0
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .batches.samples import Samples
+from .batches.samples import Samples, batches_of
 from .cohort import Cohort, Encoded, Task, attributes_of
 from .events.timeline import DAY, Timeline, facts_in_visits, refuse_mixed_zones, time_column
 from .layout import MIN_PATIENTS, Layout, Steps
@@ -41,7 +40,14 @@ from doctorai.data.questions.stays import (
 )
 from .questions.windows import duration, rows_before, steps_of
 from .splits import Patients, SplitRule, patients_of
-from .targets import FEW_INTEGERS, distinct_labels, encode_targets, fit_targets, with_integers_as
+from doctorai.data.targets import (
+    FEW_INTEGERS,
+    VALUE_COLUMNS,
+    distinct_labels,
+    encode_targets,
+    fit_targets,
+    with_integers_as,
+)
 from .vocabulary import owners
 from ..errors import InputError
 from ..sources.ids import id_keys
@@ -97,9 +103,24 @@ class OutcomeTask(Task):
     silence: float = 0.0  # For a ready task: how long before its prediction a stay's last event may be
     has_stays: bool = False  # Whether the training events said when stays began and ended
 
+    name: str = field(default="outcome", kw_only=True)
+
     def __post_init__(self) -> None:
         if isinstance(self.notes, dict):  # As saved
             self.notes = NoteReader(**self.notes)
+
+    @classmethod
+    def kinds_for(cls, settings: Any) -> list[str]:
+        return outcome_kinds(settings.notes != "none")
+
+    @classmethod
+    def cohort_for(cls, events: Any, labels: Any, settings: Any, split: SplitRule, like: Any) -> Cohort:
+        outcome, reads_notes = settings.task if labels is None else labels, settings.notes != "none"
+        return outcome_cohort(events, outcome, settings.window, settings.step, settings.features, split, reads_notes)
+
+    @property
+    def title(self) -> str:
+        return f"Predicting {self.labels[0] if self.ready else 'an outcome'}"
 
     @property
     def span(self) -> float:
@@ -204,7 +225,7 @@ class OutcomeTask(Task):
 
     def with_targets(self, samples: Samples, table: pd.DataFrame, left_out: Counter) -> tuple[Samples, np.ndarray]:
         "The samples whose label the model can give, with that label, and their positions."
-        outcome, kept = encode_targets(self, with_integers_as(table, self.mode == "multiclass"))
+        outcome, kept = encode_targets(self, with_integers_as(table, self.target.competes))
         left_out["labels of a class that no training patient has"] += len(table) - len(kept)
         samples = replace(samples, targets={"outcome": outcome})
         return samples if len(kept) == len(table) else samples.take(kept), kept
@@ -236,6 +257,21 @@ class OutcomeTask(Task):
             reasons = np.where(reasons == "", self.missing(timeline, steps), reasons)
         table = asked.table.drop(columns="row", errors="ignore")
         return Encoded(self.encode(timeline, table, steps, left_out), steps.rows, reasons)
+
+    def answers(
+        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, top: int
+    ) -> tuple[pd.DataFrame, Any]:
+        "A row for each question. A ready task's follow the events' order, and every subject has one."
+        batches = batches_of(asked.samples, model.predictor.padded)
+        scores = np.concatenate([chunk for batch in batches for chunk in model.scores(batch)])
+        table = asked.only_answered(pd.DataFrame(scores, columns=self.target.output_columns(self.labels)))
+        if labels is None:
+            subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
+            table = subjects.merge(table, how="left")
+            if (has_none := table["prediction_time"].isna()).any():
+                reason = table.get("reason", pd.Series(index=table.index, dtype="str"))
+                table["reason"] = reason.mask(has_none, "the patient has no stay that the task is about")
+        return table, scores.max(1)[asked.reasons == ""]
 
 # %% ../../nbs/data/outcomes.ipynb #e313cc54
 def _account_for_unseen(timeline: Timeline, subjects: np.ndarray, cuts: np.ndarray, seen: np.ndarray) -> None:
@@ -363,7 +399,7 @@ def outcome_cohort(
         raise InputError("With no events and no features there is nothing to learn from; give one of them.")
     if ready and features:
         raise InputError(f"Features are columns of a label table, and task {ready} has none; give a label table.")
-    if answers := [name for name in features if re.match("(boolean|categorical|float|integer)value", name_key(name))]:
+    if answers := [name for name in features if name_key(name).startswith(tuple(map(name_key, VALUE_COLUMNS)))]:
         raise InputError(f"Column {answers[0]!r} is the label, so it cannot be a feature; leave it out.")
     if keys := [name for name in features if name_key(name) in ("subjectid", "split", "row")]:
         raise InputError(

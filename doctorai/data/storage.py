@@ -20,9 +20,8 @@ from scipy.sparse import csr_array
 from .batches.samples import Samples
 from .cohort import Cohort, Task
 from .layout import Layout
-from .next_visit import NextVisitTask
-from .outcomes import OutcomeTask
 from .splits import SplitRule
+from .tasks import TASK_KINDS
 from ..errors import InputError
 from ..files import written_whole
 
@@ -32,13 +31,15 @@ COHORT_FORMAT, COHORT_FILE = 2, "cohort.json"
 
 def task_from_json(saved: dict[str, Any]) -> Task:
     "The task that `asdict` described."
-    kind = NextVisitTask if saved["mode"] == "next-visit" else OutcomeTask
+    name = saved.get("name", "next-visit" if "target_kinds" in saved else "outcome")  # The first two saved none
+    if name not in TASK_KINDS:
+        raise InputError(f"This doctorai knows no task of the kind {name!r}; upgrade it.")
     older: dict[str, Any] = {"version": 1}  # Format 1 named none
     parts: dict[str, Any] = {
         "layout": Layout(**saved["layout"]),
         "split_rule": SplitRule(**older | saved["split_rule"]),
     }
-    return kind(**older | saved | parts)
+    return TASK_KINDS[name].load()(**older | saved | parts)
 
 
 def _outline(value: Any, store: Callable[[Any], str]) -> str:

@@ -21,7 +21,6 @@ from .gradients import differentiable, integrated_gradients, log_odds
 from .inputs import Attribution
 from ..models.network import Network
 from ..models.retain import Retain, RetainAttention, steps_before
-from ..targets.registry import target_of
 from ..training.neural.predictor import NetworkPredictor
 
 
@@ -91,14 +90,14 @@ def attention(predictor: NetworkPredictor, samples: Samples, labels: np.ndarray)
         for layer in reversed(kept):
             shares = (shares + _passed_back(shares, layer.mean(0))) / 2
         shares = shares - start / 2 ** len(kept)
-    return _step_shares(predictor, samples, shares, log_odds(output, labels, predictor.task.mode))
+    return _step_shares(predictor, samples, shares, log_odds(output, labels, predictor.task))
 
 
 def chefer(predictor: NetworkPredictor, samples: Samples, labels: np.ndarray) -> Attribution:
     "Each step's share of the attention that raises the label."
     output, kept = _attend(predictor, samples)
     with differentiable(predictor):
-        odds = log_odds(output, labels, predictor.task.mode)
+        odds = log_odds(output, labels, predictor.task)
         gradients = torch.autograd.grad(odds.sum(), kept)
     relevance = start = _read_by_head(cast(Network, predictor.module), samples)
     for layer, gradient in zip(kept[::-1], gradients[::-1], strict=True):
@@ -112,7 +111,7 @@ def attention_maps(
     most: int = 72,  # Of the latest steps
 ) -> dict[str, pd.DataFrame]:
     "RETAIN's α, or each Transformer layer's mean over heads, by name. Steps count from 1; NaN is out of reach."
-    kept = _attend(predictor, replace(sample, every_step=target_of(predictor.task.mode).predicts_codes))[1]
+    kept = _attend(predictor, replace(sample, every_step=predictor.task.target.predicts_codes))[1]
     n, cells = int(sample.offsets[-1]), {}
     for depth, layer in enumerate(kept, 1):
         if isinstance(layer, RetainAttention):

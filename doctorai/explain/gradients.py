@@ -18,20 +18,21 @@ from torch import Tensor
 
 from ..data.batches.padding import with_padded_form
 from ..data.batches.samples import Batch, Samples
+from ..data.cohort import Task
 from ..data.vocabulary import offsets_of, owners
 from .inputs import Attribution, attribution_of, inputs_of, names_of
 from ..models.scores import CodeScores
-from ..targets.registry import target_of
 from ..training.neural.predictor import NetworkPredictor
 
 # %% ../../nbs/explain/gradients.ipynb #03aaadcd
-def log_odds(output: CodeScores | Tensor, labels: np.ndarray, mode: str) -> Tensor:
+def log_odds(output: CodeScores | Tensor, labels: np.ndarray, task: Task) -> Tensor:
     "From a network's output: the log odds of each prediction's label, or for a regression its value."
     logits = output.logits() if isinstance(output, CodeScores) else output.reshape(len(labels), -1)
     label = torch.as_tensor(labels, device=logits.device)[:, None]
     own = logits.gather(1, label)[:, 0]
-    competes = output.competes if isinstance(output, CodeScores) else target_of(mode).competes
-    return own - logits.scatter(1, label, -torch.inf).logsumexp(1) if competes else own
+    if (output if isinstance(output, CodeScores) else task.target).competes:
+        return own - logits.scatter(1, label, -torch.inf).logsumexp(1)
+    return own
 
 
 @contextmanager
@@ -111,7 +112,7 @@ class Gates:
 
     def output(self, gates: Tensor, labels: np.ndarray, shifts: dict[str, Tensor] | None = None) -> Tensor:
         "The `log_odds` of each sample's label at these gates."
-        return log_odds(self.predictor.module(self.batch(gates, shifts)), labels, self.predictor.task.mode)
+        return log_odds(self.predictor.module(self.batch(gates, shifts)), labels, self.predictor.task)
 
 
 def _between(values: Tensor, gate: Tensor, shift: Tensor, center: Tensor, spread: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from ..data.batches.samples import Samples
+from ..data.batches.samples import Samples, batches_of
 from ..data.layout import Layout
 from ..data.vocabulary import bags_of, owners
 from ..errors import InputError, examples
@@ -23,7 +23,6 @@ from .inputs import KINDS, LENGTH, names_of
 from .methods import attribute, choose_method
 from ..sources.codes import describe_codes
 from ..training.model import Model
-from ..training.predictor import batches_of
 from ..training.registry import METHODS
 from ..training.saving import model_of
 
@@ -74,7 +73,7 @@ def labels_to_explain(model: Model, samples: Samples, label: str | None) -> np.n
     names = model.task.labels
     if label is None and len(names) > 1:
         # As in `predict`, next codes are ranked before a calibration can tie them.
-        scores = model.predictor.scores if model.task.mode == "next-visit" else model.scores
+        scores = model.predictor.scores if model.task.target.predicts_codes else model.scores
         return np.concatenate([chunk.argmax(1) for batch in batches_of(samples) for chunk in scores(batch)])
     if label is None or str(label) in names:
         return np.full(len(samples), 0 if label is None else names.index(str(label)))
@@ -107,9 +106,8 @@ def cohort_contributions(
     table = grouped.agg(value=("value", "mean"), total=("value", "sum"), contribution=("contribution", "sum"))
     table["value"] = table["value"].mask(table["kind"] == "code", table.pop("total"))
     table = table.merge(feature_counts(samples, model.task.layout)[["kind", "feature"]])
-    unit = "log odds" if model.task.mode != "regression" else "value"
     method = METHODS[choose_method(model.predictor, None)].name
-    table.attrs = {"samples": len(chosen), "method": method, "unit": unit}
+    table.attrs = {"samples": len(chosen), "method": method, "unit": model.task.target.unit}
     return table
 
 
@@ -129,7 +127,6 @@ def global_importance(
 ) -> pd.DataFrame:
     "Features by their mean absolute contribution: `kind`, `feature`, `description` and `importance`."
     contributions, task = cohort_contributions(model, samples, label, most, seed), model_of(model).task
-    what = "the prediction" if label is not None or len(task.labels) == 1 else "the likeliest outcome"
-    what = "the likeliest next code" if label is None and task.mode == "next-visit" else what
+    what = "the prediction" if label is not None or len(task.labels) == 1 else f"the likeliest {task.noun}"
     n, method = contributions.attrs["samples"], contributions.attrs["method"]
     return ranking(mean_importance(contributions), f"how far each moves {what}, on average in {n:,} records ({method})")

@@ -19,7 +19,6 @@ from ..errors import InputError, examples
 from .importance import labels_to_explain
 from .inputs import NO_STEP
 from .methods import attribute, choose_method
-from ..sources.codes import describe_codes
 from ..sources.ids import id_key, keyed
 from ..sources.labels import read_labels
 from ..training.model import Model
@@ -51,7 +50,7 @@ def sample_of(
     samples, _, reasons = model.task.unlabelled(timeline, labels, left_out)
     clock = "prediction_time" if timeline.dated or "visit_order" not in samples.about else "visit_order"
     chosen = _at(samples.about, clock, at)
-    if reasons is not None and reasons[chosen]:
+    if reasons[chosen]:
         raise InputError(f"Subject {subject!r} has no prediction to explain: {reasons[chosen]}.")
     left_out += timeline.ledger.account().left_out
     facts = {"subject_id": subject, "predictions": len(samples), "dated": timeline.dated}
@@ -104,13 +103,7 @@ def explain_prediction(
     assert sample.times is not None
     times = np.append(sample.times, np.nan)[found["step"]]
     table = found[["kind", "feature"]].assign(
-        description=pd.array(
-            [
-                text or model.task.descriptions.get(code, "")
-                for code, text in zip(found["feature"], describe_codes(found["feature"]), strict=True)
-            ],
-            "str",
-        ),
+        description=pd.array(model.task.describe(found["feature"]), "str"),
         step=(found["step"] + 1).astype("Int64").mask(found["step"] == NO_STEP),
         time=pd.to_datetime(times, unit="us") if facts.pop("dated") else times,
         value=found["value"],
@@ -121,7 +114,7 @@ def explain_prediction(
         "description": model.descriptions[position[0]],
         "prediction": prediction,
         "method": METHODS[method].name,
-        "unit": "value" if model.task.mode == "regression" else "log odds",
+        "unit": model.task.target.unit,
         "is_additive": bool(METHODS[method].baseline),
         "baseline": float(baseline[0]),
         "baseline_is": METHODS[method].baseline,

@@ -24,9 +24,7 @@ def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple
         values = predictor.contributions(batch, label).to_numpy()
         return values[:, :-1], values[:, -1]
     matrix = xgb.DMatrix(features_of(batch, predictor.task.layout))
-    by_class = (
-        predictor.boosters[0].predict(matrix, pred_contribs=True).astype(float)
-    )  # predictions × classes × columns
+    by_class = predictor.boosters[0].predict(matrix, pred_contribs=True).astype(float)  # rows × classes × columns
     own, rivals = by_class[:, label], np.delete(by_class, label, 1)
     nodes, weights = np.polynomial.legendre.leggauss(32)
     margins = rivals[..., -1] + (nodes[:, None, None] + 1) / 2 * rivals[..., :-1].sum(2)
@@ -72,7 +70,7 @@ def tree_shap(
     layout, n = predictor.task.layout, len(samples)
     columns, inputs = _columns(layout), inputs_of(samples.batch(np.arange(n))[0], layout)
     baseline, own_history, found = np.zeros(n), np.zeros(n), []
-    width = len(columns) * (len(predictor.task.labels) if predictor.target.competes else 1)
+    width = len(columns) * predictor.width
     parts = pd.Series(labels).groupby([labels, np.arange(n) * width // MOST_CELLS]).indices
     for index in parts.values():
         values, baseline[index] = _shapley_values(predictor, samples.batch(index)[0], int(labels[index[0]]))

@@ -117,6 +117,7 @@ class NextVisitHead(NextCodesHead, Head):
     "The `CodeScores` of each of a batch's `rows`, with the gap where there are dates."
 
     lr, wd, wd_rows = 5e-3, 0.3, 50_000
+    reach, attention_size = 16, 128
 
     def __init__(self, task: NextVisitTask, size: int, a: Architecture):
         super().__init__(size, task.base_rates, a["history"], a["common_labels"], a["rare_size"])

@@ -20,7 +20,6 @@ from ..errors import InputError
 from .dropout import LockedDropout
 from .embedding import StepEmbedding
 from .losses import Loss
-from ..targets.registry import target_of
 
 # %% ../../nbs/models/network.ipynb #d074f879
 Architecture = dict[str, Any]
@@ -34,6 +33,8 @@ class Head(nn.Module):
     lr: float  # The peak learning rate that suits it
     wd: float  # The weight decay that suits it
     wd_rows: int  # With this many training predictions; more need less
+    reach: int | None = None  # How many steps RETAIN reads for a prediction; None for all
+    attention_size = 64  # Of a Transformer
     pooling: Sequence[str] = ("last",)  # Which steps' states an output reads
     predicts_gaps = False
     beside: dict[str, nn.Module]  # Further terms that it calls, which the network holds under these names
@@ -55,7 +56,7 @@ class Head(nn.Module):
 
 def head_of(task: Task) -> type[Head]:
     "The head that a task's target takes."
-    return resolve_name(target_of(task.mode).head)
+    return resolve_name(task.target.head)
 
 # %% ../../nbs/models/network.ipynb #b69628da
 class Encoder(nn.Module):

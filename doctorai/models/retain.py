@@ -16,8 +16,7 @@ from ..data.cohort import Task
 from ..data.layout import MAX_STEPS
 from ..errors import InputError
 from .gru import WeightDropGRU
-from .network import Architecture, Encoder, Network
-from ..targets.registry import target_of
+from .network import Architecture, Encoder, Network, head_of
 
 # %% ../../nbs/models/retain.ipynb #3f661978
 class RetainAttention(NamedTuple):
@@ -67,8 +66,9 @@ class Retain(Encoder):
     @classmethod
     def defaults(cls, task: Task) -> Architecture:
         linear = {"skip": False, "history": False, "summaries": False, "pooling": ("last",)}
-        reach = 16 if target_of(task.mode).predicts_codes else MAX_STEPS
-        return WeightDropGRU.defaults(task) | linear | {"hidden_sizes": (64,), "reach": reach}
+        return (
+            WeightDropGRU.defaults(task) | linear | {"hidden_sizes": (64,), "reach": head_of(task).reach or MAX_STEPS}
+        )
 
     @classmethod
     def network(cls, task: Task, architecture: Architecture) -> Network:

@@ -15,9 +15,8 @@ from torch.nn import functional as F
 from ..data.cohort import Task
 from ..errors import InputError
 from .dropout import dropout_mask
-from .network import Architecture, Encoder
+from .network import Architecture, Encoder, head_of
 from .retain import steps_before
-from ..targets.registry import target_of
 
 # %% ../../nbs/models/transformer.ipynb #6e103221
 def _blocks(x: Tensor, size: int) -> Tensor:
@@ -94,7 +93,7 @@ class CausalTransformer(Encoder):
 
     @classmethod
     def defaults(cls, task: Task) -> Architecture:
-        size = 128 if target_of(task.mode).predicts_codes else 64
+        size = head_of(task).attention_size
         return {"skip": False, "embedding_size": size, "hidden_sizes": (2 * size,) * 2, "hidden_dropout": 0.1}
 
     def forward(self, x: Tensor, lengths: Tensor, rows: Tensor | None = None, kept: list | None = None) -> Tensor:

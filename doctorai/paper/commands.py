@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.batches.samples import Samples
+from ..data.batches.samples import Samples, batches_of
 from ..data.layout import Layout
 from ..data.next_visit import NextVisitTask
 from ..data.splits import SplitRule
@@ -35,7 +35,7 @@ from .network import PaperArchitecture, PaperLoss, PaperNetwork, adadelta
 from ..sources.groups import CodeGroups
 from ..training.model import Model
 from ..training.neural.predictor import NetworkPredictor
-from ..training.predictor import batches_of, predictions_of
+from ..training.predictor import predictions_of
 from ..training.saving import refuse_to_replace, save_model
 
 # %% ../../nbs/paper/commands.ipynb #edfce590

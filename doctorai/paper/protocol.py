@@ -13,12 +13,13 @@ from typing import Any
 import pandas as pd
 
 from ..data.loaders import next_visit_dls
+from ..data.next_visit import NextVisitTask
 from ..errors import InputError
 from ..evaluation.metrics.figures import metric
 from ..evaluation.predictions import Predictions
 from .learners import logistic_learner, mlp_learner, paper_learner
 from ..training.neural.learner import NetworkLearner, default_epochs, gru_learner
-from ..workflows.inputs import read_inputs, wanted_kinds, with_kinds
+from ..workflows.inputs import read_inputs, with_kinds
 from ..workflows.settings import Reading, Settings
 
 # %% ../../nbs/paper/protocol.ipynb #afd7d08e
@@ -42,7 +43,7 @@ def paper_protocol(
     seed: int = 0,
 ) -> pd.DataFrame:
     "The paper's table, on the test patients."
-    kinds = wanted_kinds(Settings(targets=targets, epochs=epochs, seed=seed))
+    kinds = NextVisitTask.kinds_for(Settings(targets=targets, epochs=epochs, seed=seed))
     dls = next_visit_dls(read_inputs(data, None, with_kinds(data, Reading(), kinds))[0], group, targets)
     if not len(dls.cohort["test"]):
         raise InputError("No test patient has two visits, so there is nothing to score; give a larger cohort.")

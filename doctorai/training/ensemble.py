@@ -12,13 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from ..data.batches.samples import Batch
+from ..data.batches.samples import Batch, batches_of
 from ..data.cohort import Cohort, Task
 from ..errors import InputError
 from ..evaluation.predictions import chunk_rows
-from ..targets.registry import target_of
 from .learner import CohortLearner
-from .predictor import Predictor, State, batches_of, load_predictor
+from .predictor import Predictor, State, load_predictor
 from .registry import Run
 
 # %% ../../nbs/training/ensemble.ipynb #d0ea7db0
@@ -44,7 +43,7 @@ class EnsemblePredictor(Predictor):
     kind = "ensemble"
 
     def __post_init__(self) -> None:
-        self.is_probability = target_of(self.task.mode).is_probability
+        self.is_probability = self.task.target.is_probability
         self.padded = any(member.padded for member in self.members)
         self.predicts_gaps = any(member.predicts_gaps for member in self.members)
 
@@ -102,7 +101,7 @@ class EnsembleLearner(CohortLearner):
         if not self.has_split("valid"):
             return
         valid, n = self.predictions("valid"), len(self.learners)
-        truth, target = valid.truth, target_of(valid.mode)
+        truth, target = valid.truth, self.cohort.task.target
         products, start = np.zeros((n, n)), 0
         for batch in batches_of(self.cohort["valid"]):
             for scores in self.predictor().member_scores(batch):

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, csr_matrix, hstack
 
-from ..data.batches.history import label_history
-from ..data.batches.samples import Batch
+from ..data.batches.samples import Batch, label_history
 from ..data.layout import Layout
 from ..data.vocabulary import offsets_of, owners
 

@@ -14,22 +14,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..data.batches.samples import Samples
+from ..data.batches.samples import batches_of
+from ..data.cohort import Encoded
 from ..errors import InputError
 from ..models.retain import RetainAttention, steps_before
 from .neural.predictor import NetworkPredictor
 from .neural.transfer import Pretrained, pretrained_of
-from .predictor import ID_COLUMNS, batches_of
 from .registry import MODELS
 
 # %% ../../nbs/training/internals.ipynb #2875a39c
-def _inputs(source: Pretrained, events: Any, labels: Any) -> tuple[Samples, Iterator[dict[str, Tensor]]]:
-    samples = source.task.unlabelled(source.task.timeline(events), labels, Counter())[0]
-    return samples, map(NetworkPredictor(source.task, source.network.eval()).tensors, batches_of(samples))
-
-
-def _ids(samples: Samples) -> pd.DataFrame:
-    return samples.about[[name for name in ID_COLUMNS if name in samples.about]]
+def _inputs(source: Pretrained, events: Any, labels: Any) -> tuple[Encoded, Iterator[dict[str, Tensor]]]:
+    asked = source.task.unlabelled(source.task.timeline(events), labels, Counter())
+    return asked, map(NetworkPredictor(source.task, source.network.eval()).tensors, batches_of(asked.samples))
 
 
 @torch.no_grad()
@@ -40,9 +36,10 @@ def patient_embeddings(
 ) -> pd.DataFrame:
     "The network's state after each patient's latest step: a row of numbers, indexed by `subject_id`."
     source = pretrained_of(model)
-    samples, batches = _inputs(source, events, labels)
+    asked, batches = _inputs(source, events, labels)
     states = torch.cat([source.network.states(batch)[batch["rows"]].cpu() for batch in batches]).numpy()
-    return pd.DataFrame(states).set_index([column for _, column in _ids(samples).items()])
+    states[asked.reasons != ""] = float("nan")
+    return pd.DataFrame(states).set_index([column for _, column in asked.samples.ids.items()])
 
 # %% ../../nbs/training/internals.ipynb #17ad69fb
 def _weights(kept: Any, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
@@ -61,7 +58,7 @@ def attention_weights(model: Any, events: Any, labels: Any = None) -> pd.DataFra
     source, tables = pretrained_of(model), []
     if "attention" not in MODELS[source.network.settings()["encoder"]].explainers:
         raise InputError("This model has no attention; train one with --model retain or --model transformer.")
-    samples, batches = _inputs(source, events, labels)
+    asked, batches = _inputs(source, events, labels)
     for batch in batches:
         source.network.states(batch, layers := list[Any]())
         for layer, kept in enumerate(layers, 1):
@@ -70,5 +67,4 @@ def attention_weights(model: Any, events: Any, labels: Any = None) -> pd.DataFra
             tables.append(
                 pd.DataFrame({"layer": layer, **{name: each.cpu().numpy() for name, each in columns.items()}})
             )
-    table = pd.concat(tables).sort_values("sample", kind="stable", ignore_index=True)
-    return _ids(samples).iloc[table.pop("sample")].reset_index(drop=True).join(table)
+    return asked.only_answered(pd.concat(tables).set_index("sample").sort_index(kind="stable"))

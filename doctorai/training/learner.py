@@ -15,9 +15,8 @@ from ..errors import InputError
 from ..evaluation.calibration.calibrators import Calibrator, choose_threshold, fit_calibrator
 from ..evaluation.drift.checks import Profile
 from ..evaluation.predictions import Predictions
-from .baselines import baseline_predictions
 from .model import Model
-from .predictor import Predictor, gap_predictions_of, predictions_of
+from .predictor import Predictor, baseline_predictions, gap_predictions_of, predictions_of
 
 # %% ../../nbs/training/learner.ipynb #421c6a2f
 class CohortLearner:

@@ -15,56 +15,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
-from ..data.batches.sampler import ordered_batches
 from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Cohort, Task
 from ..data.events.timeline import Timeline
-from ..data.next_visit import NextVisitTask
 from ..errors import InputError
 from ..evaluation.calibration.calibrators import Calibrator
 from ..evaluation.drift.checks import Drift, Profile, check_drift
 from ..evaluation.predictions import Predictions
 from ..evaluation.wording import SMALL_CELL
-from ..sources.codes import describe_codes
 from ..sources.labels import read_labels
-from .predictor import ID_COLUMNS, Predictor, batches_of, predictions_of
+from .predictor import Predictor, predictions_of
 
 # %% ../../nbs/training/model.ipynb #80844e81
 class DriftWarning(UserWarning):
     "The patients differ from those that the model learnt from."
 
 # %% ../../nbs/training/model.ipynb #60acc07b
-def _finite(scores: np.ndarray) -> np.ndarray:
-    if np.isnan(scores).any():
-        raise InputError("The model's scores are NaN, so its training diverged; train it with a lower learning rate.")
-    return scores
-
-# %% ../../nbs/training/model.ipynb #3e12f471
-def _without_answers(table: pd.DataFrame, reasons: np.ndarray, rows_each: int = 1) -> pd.DataFrame:
-    "One empty row, with its reason, in place of the rows of each sample that has one."
-    if not (reasons != "").any():
-        return table
-    reason = pd.Series(reasons.repeat(rows_each), dtype="str").replace("", None)
-    answers = table.drop(columns=ID_COLUMNS, errors="ignore")
-    answers = answers.astype(
-        {name: kind for name, kind in {"rank": "Int64", "is_new": "boolean"}.items() if name in answers}
-    )
-    table = table.assign(**answers.where(reason.isna()), reason=reason)
-    return table[reason.isna() | (table.index % rows_each == 0)].reset_index(drop=True)
-
-
-def _for_every_subject(table: pd.DataFrame, timeline: Timeline) -> pd.DataFrame:
-    "A ready task's answers in the order of the events, with an empty row for a subject who has none."
-    subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
-    table = subjects.merge(table, how="left")
-    if (has_none := table["prediction_time"].isna()).any():
-        reason = table.get("reason", pd.Series(index=table.index, dtype="str"))
-        table["reason"] = reason.mask(has_none, "the patient has no stay that the task is about")
-    return table
-
-# %% ../../nbs/training/model.ipynb #6627f53f
 @dataclass
 class Model:
     "A trained model, apart from its data."
@@ -82,14 +49,20 @@ class Model:
 
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:
         "A batch's calibrated scores, in chunks."
-        return (self.calibrator.apply(_finite(chunk)) for chunk in self.predictor.scores(batch))
+        return map(self.calibrated, self.predictor.scores(batch))
+
+    def calibrated(self, scores: np.ndarray) -> np.ndarray:
+        "The predictor's scores, as they are shown."
+        if np.isnan(scores).any():
+            raise InputError(
+                "The model's scores are NaN, so its training diverged; train it with a lower learning rate."
+            )
+        return self.calibrator.apply(scores)
 
     @cached_property
     def descriptions(self) -> np.ndarray:
         "What each label means, where that is known."
-        groups = self.task.code_groups if isinstance(self.task, NextVisitTask) else None
-        standard = zip(self.task.labels, (groups.describe if groups else describe_codes)(self.task.labels), strict=True)
-        return np.array([text or self.task.descriptions.get(label, "") for label, text in standard], object)
+        return np.array(self.task.describe_labels(), object)
 
     def drift(
         self, timeline: Timeline, rows: np.ndarray, samples: Samples, scores: Predictions | np.ndarray | None
@@ -110,51 +83,11 @@ class Model:
             raise InputError(f"top is {top}; give 1 or more.")
         timeline, left_out = self.task.timeline(events), Counter[str]()
         labels = None if labels is None else read_labels(labels, needs_value=False, conventions=self.task.reading)
-        samples, rows, reasons = self.task.unlabelled(timeline, labels, left_out)
-        assert reasons is not None
-        if isinstance(self.task, NextVisitTask):
-            top, highest = min(top, len(self.task.labels)), None
-            table = _without_answers(self._next_visits(samples, self.task.labels_had(timeline), top), reasons, top)
-        else:
-            scores = np.concatenate(
-                [chunk for batch in batches_of(samples, self.predictor.padded) for chunk in self.scores(batch)]
-            )
-            table, highest = _without_answers(self._outcomes(samples, scores), reasons), scores.max(1)[reasons == ""]
-            table = table if labels is not None else _for_every_subject(table, timeline)
+        samples, rows, reasons = asked = self.task.unlabelled(timeline, labels, left_out)
+        table, highest = self.task.answers(self, timeline, labels, asked, top)
         left_out.update(f"predictions, as {reason}" for reason in reasons[reasons != ""])
         cohort = Cohort.of(self.task, {}, left_out, timeline, labels)
         table.attrs = {"left_out": cohort.left_out, "account": cohort.lines()}
         if (reasons == "").any() and (drift := self.drift(timeline, rows, samples, highest)) and drift.sentences:
             warnings.warn(" ".join(drift.sentences), DriftWarning, stacklevel=2)
         return table
-
-    def _outcomes(self, samples: Samples, scores: np.ndarray) -> pd.DataFrame:
-        single = {"binary": ["probability"], "regression": ["value"]}.get(self.task.mode)
-        answers = pd.DataFrame(scores, columns=single or [f"probability_{label}" for label in self.task.labels])
-        return samples.about[[name for name in ID_COLUMNS if name in samples.about]].join(answers)
-
-    def _next_visits(self, samples: Samples, had: csr_array, top: int) -> pd.DataFrame:
-        n, by_length = len(samples), np.argsort(samples.lengths, kind="stable")  # Like lengths make wide products
-        label, risks, log_gaps = np.empty((n, top), int), np.empty((n, top), np.float32), np.empty((n, 3), np.float32)
-        is_new = np.empty((n, top), bool)
-        for index in ordered_batches(samples.lengths[by_length], padded=self.predictor.padded):
-            batch = samples.batch(own := by_length[index])[0]
-            label[own], risk, log_gaps[own] = self.predictor.top(batch, top)
-            risks[own] = self.calibrator.apply(_finite(risk))
-            is_new[own] = ~np.take_along_axis(had[own].toarray(), label[own], 1)
-        columns = {
-            "subject_id": samples.about["subject_id"].array.take(np.arange(len(samples)).repeat(top)),
-            "rank": np.tile(np.arange(1, top + 1), len(samples)),
-            "code": self._label_text[0].take(label.ravel()),
-            "probability": risks.ravel(),
-            "description": self._label_text[1].take(label.ravel()),
-            "is_new": is_new.ravel(),
-        }
-        if self.predictor.predicts_gaps:
-            days = np.exp(log_gaps).repeat(top, 0)
-            columns |= dict(zip(("days_to_visit", "days_low", "days_high"), days.T, strict=True))
-        return pd.DataFrame(columns, copy=False)
-
-    @cached_property
-    def _label_text(self) -> tuple[Any, Any]:
-        return pd.array(self.task.labels, "str"), pd.array(self.descriptions, "str")

@@ -59,7 +59,7 @@ class ModelKind(NamedTuple):
     learner: str = ""  # For a network with a loss or optimiser of its own: its function like `gru_learner`
     predictor: str = "training.neural.predictor:NetworkPredictor"
     saved_as: str = "network"  # That predictor's `kind`
-    options: tuple[str, ...] = ("epochs", "init")  # Which of these two settings it takes
+    options: tuple[str, ...] = ("epochs", "init", "notes")  # Which of these settings it takes
     only: tuple[str, ...] = ()  # The targets that it can learn, if not all
 
 

@@ -87,7 +87,7 @@ def save_model(
     if not rank():
         with in_use(folder):
             refuse_to_replace(folder, overwrite)
-            write_model(model if isinstance(model, Model) else model.as_model(), folder)
+            write_model(model_of(model, whole=True), folder)
     return folder
 
 # %% ../../nbs/training/saving.ipynb #9a5fd0d4
@@ -140,8 +140,8 @@ def load_model(folder: str | Path) -> Model:
     )
 
 
-def model_of(model: Any) -> Model:
-    "A loaded model as it is, the one in a folder, or a view of a learner as one."
+def model_of(model: Any, whole: bool = False) -> Model:
+    "A loaded model as it is, the one in a folder, or a learner's: `whole` adds what saving and drift need."
     if isinstance(model, CohortLearner):
-        return model.view()
+        return model.as_model() if whole else model.view()
     return model if isinstance(model, Model) else load_model(model)

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.batches.samples import Batch
+from ..data.batches.samples import Batch, batches_of
 from ..errors import InputError
 from ..evaluation.predictions import top_labels
-from ..targets.registry import target_of
 from .ensemble import EnsemblePredictor
 from .model import Model
-from .predictor import ID_COLUMNS, Predictor, batches_of
+from .predictor import Predictor
 from .saving import model_of
 
 # %% ../../nbs/training/uncertainty.ipynb #3e4ba891
@@ -65,10 +64,9 @@ def prediction_spread(
         raise InputError("This model has no dropout and no members to compare; use ensemble_learner on several seeds.")
     if top < 1 or draws < 2:
         raise InputError(f"top is {top} and draws is {draws}; give at least 1 and 2.")
-    timeline = model.task.timeline(events)
-    samples, parts = model.task.unlabelled(timeline, labels, Counter()).samples, []
-    for batch in batches_of(samples):
-        scores, is_ranked = _whole(model.predictor, batch), target_of(model.task.mode).predicts_codes
+    asked, parts = model.task.unlabelled(model.task.timeline(events), labels, Counter()), []
+    for batch in batches_of(asked.samples):
+        scores, is_ranked = _whole(model.predictor, batch), model.task.target.predicts_codes
         shown = top_labels(scores, min(top, scores.shape[1])) if is_ranked else np.indices(scores.shape)[1]
         runs = (_whole(m, batch) for m in ensemble.members) if ensemble else _dropout_draws(model, batch, draws, seed)
         prediction, *others = (np.take_along_axis(model.calibrator.apply(x), shown, 1) for x in chain([scores], runs))
@@ -77,8 +75,11 @@ def prediction_spread(
         spread = np.sqrt(np.average((answers - np.average(answers, 0, weights)) ** 2, 0, weights))
         low, high = np.quantile(answers, [0, 1] if ensemble else [0.05, 0.95], 0)
         columns = {"label": shown, "prediction": prediction, "spread": spread, "low": low, "high": high}
-        parts.append(pd.DataFrame({name: column.ravel() for name, column in columns.items()}))
-    table = pd.concat(parts, ignore_index=True)
+        parts.append(
+            pd.DataFrame(
+                {name: column.ravel() for name, column in columns.items()}, batch["index"].repeat(shown.shape[1])
+            )
+        )
+    table = pd.concat(parts)
     table["label"] = pd.array(model.task.labels, "str").take(table["label"].to_numpy())
-    ids = samples.about[[name for name in ID_COLUMNS if name in samples.about]]
-    return ids.iloc[np.arange(len(ids)).repeat(len(table) // len(ids))].reset_index(drop=True).join(table)
+    return asked.only_answered(table)

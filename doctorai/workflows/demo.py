@@ -11,9 +11,9 @@ from pathlib import Path
 from ..files import in_use, refuse_to_lose, stamp_of
 from ..sources.synthetic.patients import synthetic_events
 from ..training.saving import MANIFEST, load_model
-from .fit import Log
 from .predict import PREDICTIONS, write_table
 from .progress import Progress
+from .settings import Log
 from .train import train
 
 # %% ../../nbs/workflows/demo.ipynb #9b601a57

@@ -15,14 +15,13 @@ import numpy as np
 from ..data.cohort import Cohort
 from ..data.events.timeline import Timeline
 from ..data.splits import Patients, SplitRule, patients_of
-from ..errors import InputError
+from ..errors import InputError, options_of
 from ..evaluation.assessment import Assessment
 from ..training.model import Model
-from ..training.saving import load_model
-from .fit import Log
+from ..training.saving import model_of
 from .inputs import read_for
 from .results import assess_split, results_folder, write_results
-from .settings import Reading
+from .settings import Log, Reading
 
 # %% ../../nbs/workflows/evaluate.ipynb #5e50cb16
 def _patients(model: Model, timeline: Timeline, labels: Any, split: str | None) -> Patients:
@@ -68,8 +67,9 @@ def _scored(model: Model, events: Any, labels: Any, split: str | None) -> tuple[
     return cohort, timeline, rows[is_theirs[rows]]
 
 # %% ../../nbs/workflows/evaluate.ipynb #3e921c3e
+@options_of(Reading)
 def evaluate(
-    model: Model | str | Path,  # Or its folder
+    model: Any,  # A learner, a loaded model, or its folder
     data: Any,  # Anything that `read_events` takes
     out: str | Path | None = None,  # A folder for `metrics.json` and `report.html`
     labels: Any = None,  # For a model that learnt from a label table
@@ -79,7 +79,7 @@ def evaluate(
 ) -> Assessment:
     "What `doctorai evaluate` does."
     with results_folder(out):
-        model = model if isinstance(model, Model) else load_model(model)
+        model = model_of(model, whole=True)
         events, labels = read_for(model, data, labels, Reading(**reading), needs_value=True)
         cohort, timeline, rows = _scored(model, events, labels, split)
         split = split or "test"

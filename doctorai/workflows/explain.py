@@ -16,9 +16,8 @@ from ..explain.prediction import explain_prediction, feature_totals
 from ..files import refuse_to_lose, written_whole
 from ..sources.account import Account
 from ..training.saving import load_model
-from .fit import Log
 from .inputs import read_for
-from .settings import Reading
+from .settings import Log, Reading
 
 # %% ../../nbs/workflows/explain.ipynb #2bf8cc21
 def _printable(text: str, most: int = 60) -> str:

@@ -18,10 +18,9 @@ from ..errors import InputError
 from ..files import refuse_to_lose, written_whole
 from ..training.model import DriftWarning
 from ..training.saving import load_model
-from .fit import Log
 from .inputs import read_for
 from .prepare import input_files
-from .settings import Reading
+from .settings import Log, Reading
 
 # %% ../../nbs/workflows/predict.ipynb #2d1d9cb4
 def as_text(cells: pd.Series) -> pd.Series:

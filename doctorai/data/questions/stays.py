@@ -12,8 +12,8 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from ..events.calendar import is_mimic, is_shifted
 from ..events.timeline import DAY, Timeline, start_of_day
+from ..splits import is_mimic, is_shifted
 from ...errors import InputError
 from doctorai.sources.schema import (
     DEATH,

@@ -25,7 +25,6 @@ from ...errors import refuse_unknown
 from ...evaluation.predictions import Predictions
 from ...models.network import head_of
 from ...models.scores import CodeScores, multi_hot
-from ...targets.registry import target_of
 from ..learner import CohortLearner
 from .callbacks import EpochLines, History, KeepBest, NamedMetric, Seeded, StopOnNaN
 from .checkpoint import Checkpoint
@@ -50,7 +49,7 @@ class _Densify(Callback):
     "For `get_preds`: swap the factored scores and label ids for arrays of predictions × labels."
 
     def after_loss(self) -> None:
-        if target_of(self.dls.task.mode).predicts_codes:
+        if self.dls.task.target.predicts_codes:
             self.learn.pred = self.pred.logits() if isinstance(self.pred, CodeScores) else self.pred
             self.learn.yb = tuple(multi_hot(labels, self.pred.shape[1]) for labels in self.yb[:1])
 
@@ -103,7 +102,7 @@ def network_learner(
     "A learner for any torch module."
     task, head, given = dls.task, head_of(dls.task), dict[str, Any](options)
     metrics, monitor, clip = given.pop("metrics", None), given.pop("monitor", "valid_loss"), given.pop("clip", 1.0)
-    wanted = list(target_of(task.mode).headline(len(task.labels)) if metrics is None else L(metrics))
+    wanted = list(task.target.headline(len(task.labels)) if metrics is None else L(metrics))
     if all(isinstance(each, str) for each in wanted) and monitor not in (None, "train_loss", "valid_loss", *wanted):
         wanted = [*wanted, monitor]
     history, patience, cbs = (given.pop(name, None) for name in ("history_file", "patience", "cbs"))
@@ -171,7 +170,7 @@ def fit_network(cohort: Cohort, run: Run, how: str = "fit_one_cycle", epochs: in
     "A network, trained by the `Learner`'s method `how`."
     settings = run.settings
     options = {"init": settings.init, "new_patients": settings.new_patients} if settings.init else {}
-    if "notes" in default_architecture(cohort.task, run.model):
+    if settings.notes and "notes" in default_architecture(cohort.task, run.model):
         options["notes"] = settings.notes
     learn = build_learner(CohortLoaders(cohort), run.seed, run.model, **options)
     if settings.init:

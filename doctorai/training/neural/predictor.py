@@ -24,7 +24,6 @@ from ...data.cohort import Task
 from ...errors import InputError
 from ...models.network import Architecture, SavableNetwork, head_of
 from ...models.scores import CodeScores
-from ...targets.registry import target_of
 from ..predictor import Predictor, State
 from ..registry import load, model_kind
 
@@ -69,7 +68,7 @@ class NetworkPredictor(Predictor):
         self.task, self.module, self.padded = task, module, padded
         if isinstance(module, SavableNetwork):
             self.encoder, self.predicts_gaps = module.settings()["encoder"], module.predicts_gaps
-        self.is_probability, self.activation = target_of(task.mode).is_probability, head_of(task).loss(task).activation
+        self.is_probability, self.activation = task.target.is_probability, head_of(task).loss(task).activation
 
     def tensors(self, batch: Batch) -> dict[str, Tensor]:
         "A batch as the module reads it."

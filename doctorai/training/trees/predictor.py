@@ -22,7 +22,6 @@ from ...data.batches.samples import Batch
 from ...data.cohort import Task
 from ...errors import InputError, examples
 from ...evaluation.predictions import chunk_rows
-from ...targets.registry import target_of
 from ..features import feature_table, features_of
 from ..predictor import Predictor, State
 from .recurrence import Recurrence
@@ -38,8 +37,9 @@ class TreePredictor(Predictor):
     kind = "trees"
 
     def __post_init__(self) -> None:
-        self.target = target_of(self.task.mode)
+        self.target = self.task.target
         self.is_probability = self.target.is_probability
+        self.width = self.target.tree_parameters(len(self.task.labels)).get("num_class", 1)  # Outputs of a booster
 
     def start_margins(self, lifts: csr_array | None, n_rows: int) -> np.ndarray:
         "rows × labels: the log odds before any tree."
@@ -66,15 +66,15 @@ class TreePredictor(Predictor):
     def contributions(self, batch: Batch, label: int = 0) -> pd.DataFrame:
         "Exact TreeSHAP: a column for each feature, `own history` for next visits, and `bias`. Rows sum to the margin."
         features, names = features_of(batch, self.task.layout), list(feature_table(self.task.layout)["name"])
-        n_rows, competes = features.shape[0], self.target.competes
+        n_rows = features.shape[0]
         values = np.zeros((n_rows, len(names) + 1), np.float32)
         start = self.recurrence.first_time[label] if self.recurrence else self.start_margins(None, 1)[0, label]
-        if booster := self.boosters.get(0 if competes else label):
+        if booster := self.boosters.get(label // self.width):
             matrix = xgb.DMatrix(features, base_margin=np.full(n_rows, start) if self.recurrence else None)
-            values = booster.predict(matrix, pred_contribs=True)
+            values = booster.predict(matrix, pred_contribs=True).reshape(n_rows, self.width, -1)[:, label % self.width]
         else:
             values[:, -1] = start
-        table = pd.DataFrame(values[:, label] if competes else values, columns=[*names, "bias"])
+        table = pd.DataFrame(values, columns=[*names, "bias"])
         if self.recurrence:
             table.insert(len(names), "own history", self.recurrence.lifts(batch)[:, [label]].toarray()[:, 0], True)
         return table

@@ -61,7 +61,7 @@ def _pairs_in(rows: Rows, layout: _Layout) -> pd.DataFrame:
 
 def _read_table(table: Table) -> pd.DataFrame:
     for layout in _LAYOUTS:
-        places = {name: place for name in _columns(layout) if (place := table.find(name)) is not None}
+        places = table.places_of(_columns(layout))
         if layout.code in places and places.keys() & layout.groups:
             break
     else:

@@ -35,7 +35,7 @@ def id_keys(ids: Iterable[str]) -> np.ndarray:
 
 def keyed(ids: pd.Index) -> pd.Index:
     "`id_keys` for millions of ids, of which few are respelt as a rule."
-    is_odd = np.asarray(ids.str.contains(r"^[-+]?0\d|^\+|[.,]0+$|^[\d.]+[eE]\+?\d+$|[A-F].*-|-.*[A-F]"))
+    is_odd = np.asarray(ids.str.contains(r"^[-+]?0\d|^\+|[.,]0+$|^-?[\d.,]+[eE]\+?\d+$|[A-F].*-|-.*[A-F]"))
     if not is_odd.any():
         return ids
     keys = ids.array.copy()

@@ -39,7 +39,7 @@ _LIKE_A_TIME = re.compile(r"(?:time|timestamp|(?<!candi)(?<!up)date|dt|dttm|cuto
 
 
 def _places(table: Table, needs_value: bool, unread: dict[str, str]) -> dict[str, int]:
-    places = {name: place for name in (*_KEYS, *_VALUES) if (place := table.find(name)) is not None}
+    places = table.places_of([*_KEYS, *_VALUES])
     if "subject_id" not in places:
         raise InputError(f"{table.name} has no column subject_id. It has {list_columns(table)}: rename one of them.")
     for place, column in enumerate(table.columns):
@@ -83,12 +83,12 @@ def _column(rows: Rows, name: str) -> Any:
     values: Any
     if name == "split":
         return read_splits(rows).astype("str")
-    if name.startswith("boolean_value") and _is_value(name):
+    if name == "boolean_value" or name.startswith("boolean_value_"):
         truths = rows.truth(name)
         rows.refuse(name, np.isnan(truths), _EMPTY)
         return truths == 1
     if name == "prediction_time":
-        values = rows.time_as_written(name)
+        values = rows.written(name).utc
         rows.refuse(name, rows.stand_ins(name), "is a stand-in for an unknown date: give the time, or remove the row")
         if rows.scan.zoned.get(name):
             problem = "has no time zone, though other lines do: give one to all or to none"
@@ -166,9 +166,8 @@ def _attrs(labels: pd.DataFrame, scans: Sequence[Scan], chunk: Rows, account: Ac
     zones, account.rows_used = Zones(), len(labels)
     for scan in scans if "prediction_time" in labels else []:
         zones.add(scan.table, scan.zoned.get("prediction_time", False))
-    earlier = [scan.table.attrs for scan in scans if scan.table.attrs.get("source") == _SOURCE]
-    if len(earlier) == len(scans):
-        carry_over(account, earlier, account.rows_read)
+    if all(scan.table.attrs.get("source") == _SOURCE for scan in scans):
+        carry_over(account, scans)
     account.check()
     found = spelling_of(scans, "prediction_time", ["float_value", "integer_value"])
     saved = {**scans[0].conventions.decimal_marks, **found.decimal_marks}

@@ -31,7 +31,7 @@ from doctorai.sources.cells.columns import (
 )
 from .cells.conventions import Conventions
 from .cells.rows import SODIUM, Rows, Scan
-from .cells.settling import MOVED, STAND_IN, Draft, Settler, lost_its_hours
+from .cells.settling import MOVED, STAND_IN, Draft, Settler, Survey, lost_its_hours
 from .cells.values import MISSING_IDS, categorical, per_row, without
 from doctorai.sources.files.parts import (
     Origins,
@@ -158,44 +158,33 @@ HELD_CHUNKS = 16
 _UNSURVEYED = {"visit_id", "unit", "text_value", "split"}
 
 
-class _PlainReader:
-    def __init__(self, scans: Sequence[Scan], attrs: dict[str, Any], account: Account, held_chunks: int | None) -> None:
-        self.scans, self.attrs, self.account, self.held_chunks = scans, attrs, account, held_chunks
-        self.rows_read_again = 0
+def _drafts(scans: Iterable[Scan], account: Account) -> Iterator[Draft]:
+    return (_draft(rows, account) for scan in scans for rows in scan)
 
-    def drafts(self) -> Iterator[Draft]:
-        for scan in self.scans:
-            for rows in scan:
-                self.rows_read_again += len(rows) * ("source" in scan.table.attrs)
-                yield _draft(rows, self.account)
 
-    def second_look(self) -> Iterator[Draft]:
-        for scan in self.scans:
-            for rows in scan.only([name for name in scan.places if name not in _UNSURVEYED]):
-                yield _draft(rows, Account())
-
-    def events(self, saved: Conventions | None, columns: Mapping[str, str]) -> Iterator[Events]:
-        coming = self.drafts()
-        held = deque(islice(coming, self.held_chunks))
-        done: deque[Draft] = deque(maxlen=0 if len(held) == self.held_chunks else None)
-        settler = Settler(self.second_look if done.maxlen == 0 else lambda: chain(done, held), saved, self.account)
-        zones, ledger = Zones(), SplitLedger()
-        for draft in chain((held.popleft() for _ in range(len(held))), coming):
-            done.append(replace(draft, events={name: draft.events[name] for name in draft.events.keys() - _UNSURVEYED}))
-            events = settler.events(draft)
-            if "split" in events:
-                ledger.check(events["subject_id"], events["split"], draft.scan.table.name)
-            if draft.written is not None and (~draft.undated() & np.asarray(draft.events["code"] != BIRTH)).any():
-                zones.add(draft.scan.table, settler.zoned(draft))
-            yield events
-        done.clear()
-        earlier = [scan.table.attrs for scan in self.scans if "source" in scan.table.attrs]
-        found = spelling_of(self.scans, "time", [] if earlier else ["numeric_value", "visit_order"])
-        self.attrs.pop(MOVED, None)
-        self.attrs |= settler.noted(replace(found, columns=dict(columns or found.columns)))
-        if zones.zoned is not None:
-            self.attrs["zoned"] = zones.zoned
-        carry_over(self.account, earlier, self.rows_read_again)
+def _settled(
+    scans: Sequence[Scan], attrs: dict[str, Any], account: Account, columns: Mapping[str, str], held_chunks: int | None
+) -> Iterator[Events]:
+    coming, zones, ledger = _drafts(scans, account), Zones(), SplitLedger()
+    held = deque(islice(coming, held_chunks))
+    fewer = [scan.only([name for name in scan.places if name not in _UNSURVEYED]) for scan in scans]
+    settler = Settler(_drafts(fewer, Account()), scans[0].conventions, account)
+    if len(held) != held_chunks and not all(draft.is_plain() for draft in held):
+        settler.survey = Survey(held)  # Now, so that each draft can go once it is settled
+    for draft in chain((held.popleft() for _ in range(len(held))), coming):
+        events = settler.events(draft)
+        if "split" in events:
+            ledger.check(events["subject_id"], events["split"], draft.scan.table.name)
+        if draft.written is not None and (~draft.undated() & np.asarray(draft.events["code"] != BIRTH)).any():
+            zones.add(draft.scan.table, settler.zoned(draft))
+        yield events
+    earlier = [scan for scan in scans if "source" in scan.table.attrs]
+    found = spelling_of(scans, "time", [] if earlier else ["numeric_value", "visit_order"])
+    attrs.pop(MOVED, None)
+    attrs |= settler.noted(replace(found, columns=dict(columns or found.columns)))
+    if zones.zoned is not None:
+        attrs["zoned"] = zones.zoned
+    carry_over(account, earlier)
 
 # %% ../../nbs/sources/plain.ipynb #96c8d12d
 def _inherited(earlier: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -243,9 +232,9 @@ def plain_events(
     for scan in scans:
         account.unread |= _unread_columns(scan)
     attrs = _inherited([table.attrs for table in tables])
-    reader = _PlainReader(scans, attrs, account, None if in_memory else HELD_CHUNKS)
+    chunks = _settled(scans, attrs, account, columns, None if in_memory else HELD_CHUNKS)
     kept = {name for scan in scans for name in scan.places}
-    return EventStream(reader.events(conventions, columns), kept, name, attrs, account)
+    return EventStream(chunks, kept, name, attrs, account)
 
 
 def _has_times(scan: Scan) -> bool:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from ..errors import InputError, examples
 from .account import Account
+from .cells.values import in_use
 from .schema import SPLITS
 
 # %% ../../nbs/sources/stream.ipynb #0c655118
@@ -51,9 +52,11 @@ def _to_arrow(values: Any, arrow_type: pa.DataType) -> pa.Array:
 
 def _tidy(text: pd.Categorical) -> pd.Categorical:
     "Only the categories in use, sorted, so that they do not depend on the order of rows."
-    used = np.zeros(len(text.categories) + 1, dtype=bool)
-    used[text.codes] = True
-    return text.set_categories(text.categories[used[:-1]].astype("str").sort_values())
+    used = np.flatnonzero(in_use(text.codes, len(text.categories)))
+    words, order = text.categories[used].astype("str").sort_values(return_indexer=True)
+    places = np.full(len(text.categories) + 1, -1, text.codes.dtype)
+    places[used[order]] = np.arange(len(used))
+    return pd.Categorical.from_codes(places[text.codes], words, validate=False)
 
 # %% ../../nbs/sources/stream.ipynb #c3b9d925
 class EventStream:

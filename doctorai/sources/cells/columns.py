@@ -76,8 +76,9 @@ def refuse_rounded(rows: Rows, name: str, what: str) -> None:
 
 def checked_ids(rows: Rows, name: str) -> pd.Categorical:
     "A column of ids, unless a spreadsheet has spoiled it."
+    if (ids := rows.text(name)).categories.str.isdecimal().all():
+        return ids
     refuse_rounded(rows, name, "an id")
-    ids = rows.text(name)
     if (totals := ids.categories.str.fullmatch(r"(?:grand |sub)?totals?\b.*", case=False)).any():
         rows.refuse(name, per_row(totals, ids, False), "looks like a line of totals: remove the line")
     return ids
@@ -85,7 +86,8 @@ def checked_ids(rows: Rows, name: str) -> pd.Categorical:
 
 def without_repeated_header(rows: Rows, account: Account) -> Rows:
     "`rows` less the headers that are left when files are joined end to end. Both are counted."
-    is_header = np.asarray(rows.typed("subject_id") == rows.scan.table.columns[rows.scan.places["subject_id"]])
+    subjects = rows.typed("subject_id")
+    is_header = per_row(subjects.categories == rows.scan.table.columns[rows.scan.places["subject_id"]], subjects, False)
     account.rows_read += len(rows)
     account.left_out["a repeated header"] += int(is_header.sum())
     return rows.where(~is_header)

@@ -12,26 +12,27 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from .times import DAY, Written, at_midnight
-from .values import per_row
+from .times import TICK, Written, at_midnight, is_multiple
+from .values import in_use, per_row
 from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION
 
 # %% ../../../nbs/sources/cells/midnights.ipynb #224fab5c
 _MINUTE = 60_000_000
-_QUARTERS = 96
+_QUARTER, _QUARTERS = 15 * _MINUTE, 96
 _ADMISSIONS = (HOSPITAL_ADMISSION, ICU_ADMISSION)
 PLAINLY_DATES = 30  # So many midnights, and hardly another time, are not chance
 
 
 def at_day_end(times: np.ndarray) -> np.ndarray:
     "Which `times` are the last microsecond of a day, in whichever zone."
-    return times.view(np.int64) % _MINUTE == _MINUTE - 1
+    return is_multiple(times + TICK, _MINUTE)
 
 
 def codes_at(codes: pd.Categorical, rows: np.ndarray) -> list[str]:
     "The distinct codes of some `rows`."
-    places = pd.unique(codes.codes[rows])
-    return codes.categories.take(places[places >= 0]).tolist()
+    if not rows.any():
+        return []
+    return codes.categories[in_use(codes.codes[rows], len(codes.categories))].tolist()
 
 
 def is_among(codes: pd.Categorical, some: Collection[str]) -> np.ndarray:
@@ -43,46 +44,37 @@ class Clocks:
     "How often each code has each time of day."
 
     def __init__(self) -> None:
-        self._counts: list[pd.Series] = []
+        self._places: dict[str, int] = {}
+        self._cells = self._counts = np.empty(0, np.int64)  # A cell is a code's place and a quarter of an hour
         self._clocked: set[str] = set()
         self._admitted: dict[str, set[int | None]] = {}  # A few of each kind's times; None for a date
 
     def add(self, codes: pd.Categorical, written: Written) -> None:
         "Count a chunk of rows."
         known = ~np.isnat(written.local) & (codes.codes >= 0) & (written.date_only | ~at_day_end(written.local))
-        clock = np.where(written.date_only, 0, written.local.view(np.int64) % DAY)
-        self._clocked.update(codes_at(codes, known & (clock > 0)))
+        self._clocked.update(codes_at(codes, known & ~written.date_only & ~at_midnight(written.local)))
         for code in [code for code in _ADMISSIONS if code in codes.categories]:
             admitted = written[known & np.asarray(codes == code)]
             moments = [None] if admitted.date_only.any() else pd.unique(admitted.local.view(np.int64))[:2].tolist()
             self._admitted.setdefault(code, set()).update(moments)
-        quarter, rest = np.divmod(clock, DAY // _QUARTERS)
-        counted = known & (rest == 0)
-        counts = pd.Series(codes.codes[counted].astype(np.int64) * _QUARTERS + quarter[counted]).value_counts(
-            sort=False
-        )
-        places, quarters = np.divmod(counts.index.to_numpy(), _QUARTERS)
-        self._counts.append(counts.set_axis([codes.categories.take(places), quarters]))
-        if len(self._counts) > 16:
-            self._counts = [self._total()]
-
-    def _total(self) -> pd.Series:
-        return pd.concat(self._counts).groupby(level=[0, 1]).sum()
+        rows = np.flatnonzero(known & (written.date_only | is_multiple(written.local, _QUARTER)))
+        quarters = np.where(written.date_only[rows], 0, written.local[rows].view(np.int64) // _QUARTER % _QUARTERS)
+        places = np.array([self._places.setdefault(code, len(self._places)) for code in codes.categories.tolist()], int)
+        found, self._cells = pd.factorize(np.append(self._cells, places[codes.codes[rows]] * _QUARTERS + quarters))
+        self._counts = np.bincount(found, np.append(self._counts, np.ones(len(rows))))
 
     def timed(self, saved: Collection[str] | None = None) -> frozenset[str]:
         "The codes whose midnights are times of day: those `saved` with a model, if there is one."
-        if not self._counts:
-            return frozenset(saved or ())
-        counts = self._total()
-        is_midnight = counts.index.get_level_values(1) == 0
-        midnights = counts[is_midnight].droplevel(1)
-        commonest = counts[~is_midnight].groupby(level=0).max().reindex(midnights.index, fill_value=1)
+        codes, (places, quarters) = np.array(list(self._places), object), np.divmod(self._cells, _QUARTERS)
+        midnights, commonest = np.zeros(len(codes)), np.ones(len(codes))
+        midnights[places[quarters == 0]] = self._counts[quarters == 0]
+        np.maximum.at(commonest, places[quarters > 0], self._counts[quarters > 0])
         origins = {code for code, moments in self._admitted.items() if self._clocked and len(moments) == 1}
-        origins = {code for code in origins if None not in self._admitted[code] and midnights.get(code, 0) > 1}
+        origins = {code for code in origins if None not in self._admitted[code] and midnights[self._places[code]] > 1}
         if saved is None:
-            dates = {*midnights.index[2 * midnights > 3 * commonest], BIRTH, DEATH}
+            dates = {*codes[2 * midnights > 3 * commonest], BIRTH, DEATH}
             return frozenset(self._clocked - dates | origins)
-        if lost := set(midnights.index[midnights >= PLAINLY_DATES * commonest]).intersection(saved) - origins:
+        if lost := set(codes[midnights >= PLAINLY_DATES * commonest]).intersection(saved) - origins:
             raise InputError(
                 f"{min(lost)!r} had times of day when the model was trained, and here it has dates or midnights: "
                 "export it with its times."

@@ -50,16 +50,21 @@ class Scan:
         self.conventions = conventions or Conventions()
         self.zoned: dict[str, bool] = {}  # For each column that has shown a time of day, whether that had a zone
         self.other_parts: list[Scan] = []  # Of the same table, which answer where this one cannot
+        self.size = 0  # Its rows, once it has been read
+        self.asked: set[str] = set()  # The columns that anything has looked at
         self._answers: dict[tuple[str, str], Any] = {}
 
     def __iter__(self) -> Iterator["Rows"]:
+        size = 0
         for columns, lines in one_ahead(self.table.chunks(list(self.places.values()))):
             rows = Rows(self, dict(zip(self.places, columns, strict=True)), lines)
             blank = np.ones(len(rows), dtype=bool)
             for cells in columns:
                 blank = blank & _is_blank(cells) if blank.any() else blank
+            size += len(rows) - np.count_nonzero(blank)
             if not blank.all():
                 yield rows.where(~blank)
+        self.size = size
 
     def only(self, names: Iterable[str]) -> "Scan":
         "A pass over fewer columns, which shares this one's answers."
@@ -105,6 +110,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def __getitem__(self, name: str) -> pa.Array:
+        self.scan.asked.add(name)
+        return self.cells[name]
+
     def where(self, keep: np.ndarray) -> "Rows":
         "The rows at which `keep` is true."
         if keep.all():
@@ -124,7 +133,7 @@ class Rows:
             return categorical([], np.full(len(self), -1))
         if name not in self._typed:
             with self._naming(name):
-                self._typed[name] = as_text(self.cells[name])
+                self._typed[name] = as_text(self[name])
         return self._typed[name]
 
     def text(self, name: str) -> pd.Categorical:
@@ -150,7 +159,7 @@ class Rows:
         has_points = ".xlsx" in table.name.lower() or "source" in table.attrs  # Whatever the writer's language
         saved = None if has_points else self.scan.conventions.decimal_marks.get(name)
         with self._naming(name):
-            return as_numbers(self.cells[name], lambda: self._settled_by(decimal_mark, name, saved))
+            return as_numbers(self[name], lambda: self._settled_by(decimal_mark, name, saved))
 
     def truth(self, name: str) -> np.ndarray:
         "A column of yes or no as 1 or 0, with NaN where it is empty."
@@ -182,10 +191,6 @@ class Rows:
         )
         return bool(found)
 
-    def time_as_written(self, name: str) -> np.ndarray:
-        "A column as times, with a date at the start of its day."
-        return self.written(name).utc
-
     def time(self, name: str) -> np.ndarray:
         "A column as times, with a date at the end of its day. A column that has only midnights holds dates."
         written = self.written(name)
@@ -210,9 +215,7 @@ class Rows:
         saved = self.scan.conventions
 
         def parse(date_format: str | None) -> Written:
-            return as_times(
-                self.cells[name], lambda: self._settled_by(days_come_first, name, saved.day_first), date_format
-            )
+            return as_times(self[name], lambda: self._settled_by(days_come_first, name, saved.day_first), date_format)
 
         if saved.date_format and not self.scan.date_format:
             with suppress(BadValue):

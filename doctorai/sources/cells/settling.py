@@ -7,7 +7,7 @@ __all__ = ['STAND_IN', 'MOVED', 'Draft', 'Survey', 'westernmost', 'moved_in', 'l
 
 # %% ../../../nbs/sources/cells/settling.ipynb #674f4ba5
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -50,6 +50,11 @@ class Draft:
         "Which events have no time, or no visit's order."
         return pd.isna(self.events["visit_order"] if self.written is None else self.written.local)
 
+    def is_plain(self) -> bool:
+        "Whether it holds only visits' orders or dates, of which none is in doubt."
+        only_dates = self.written is None or (self.written.date_only.all() and not self.scan.conventions.timed)
+        return only_dates and not (self.undated().any() or self.on_epochs().any() or self.named_sodium()[0].any())
+
     def named_sodium(self) -> tuple[np.ndarray, np.ndarray]:
         "Which events have the code `NA`, and which of those have no value."
         codes = self.events["code"]
@@ -76,10 +81,8 @@ class Survey:
         self.has_early = self.has_late = False
         for draft in drafts:
             named, without_value = draft.named_sodium()
-            self.sodium_rows, self.without_value = (
-                self.sodium_rows + named.sum(),
-                self.without_value + without_value.sum(),
-            )
+            self.sodium_rows += np.count_nonzero(named)
+            self.without_value += np.count_nonzero(without_value)
             self.dated.update(codes_at(draft.events["code"], ~draft.undated() & ~without_value))
             if draft.written is not None and not draft.was_read:
                 self._add_times(draft, draft.written)
@@ -94,9 +97,9 @@ class Survey:
 
 def westernmost(written: Written) -> list[np.timedelta64]:
     "The least offset from UTC, if there is one."
-    known = (
-        [] if written.offsets is None else written.offsets[~np.isnat(written.offsets + (written.local - _EPOCHS[0]))]
-    )
+    if written.offsets is None:
+        return []
+    known = written.offsets[~np.isnat(written.offsets) & ~np.isnat(written.local)]
     return [np.min(known)] if len(known) else []
 
 # %% ../../../nbs/sources/cells/settling.ipynb #7bcd9de9
@@ -143,11 +146,11 @@ class Settler:
 
     def __init__(
         self,
-        drafts: Callable[[], Iterable[Draft]],  # All of them; called only if a cell needs it
-        saved: Conventions | None,  # A model's
+        drafts: Iterable[Draft],  # All of them; read only if a cell needs it
+        saved: Conventions,  # A model's
         account: Account,
     ) -> None:
-        self.drafts, self.saved, self.account = drafts, saved or Conventions(), account
+        self.drafts, self.saved, self.account = drafts, saved, account
         self.moved, self.written_as_dates = set[str](), set[str]()
         self.offsets: list[np.timedelta64] = []
         self.sodium = self.saved.sodium
@@ -155,7 +158,7 @@ class Settler:
     @cached_property
     def survey(self) -> Survey:
         "Of the whole table."
-        return Survey(self.drafts())
+        return Survey(self.drafts)
 
     @cached_property
     def timed(self) -> frozenset[str]:
@@ -236,6 +239,5 @@ class Settler:
         if self.offsets:
             found = replace(found, utc_offset=int(min(self.offsets) / np.timedelta64(1, "m")))
         moved = sorted(self.moved - self.written_as_dates - {BIRTH})
-        return replace(found, sodium=self.sodium or found.sodium).to_attrs() | (
-            {MOVED: json.dumps(moved)} if moved else {}
-        )
+        attrs = replace(found, sodium=self.sodium or found.sodium).to_attrs()
+        return attrs | {MOVED: json.dumps(moved)} if moved else attrs

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,7 +34,8 @@ MAX_LINE_BYTES = 8 << 20  # Also the size of a chunk of text
 HEADER_LINES = 50  # How far down the header may be
 
 
-def name_key(name: object) -> str:
+@lru_cache(4096)
+def name_key(name: str) -> str:
     "A name without its case, spaces and punctuation, so that `Subject ID` is `subject_id`."
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", str(name)).casefold())
 
@@ -53,6 +55,10 @@ class Table:
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns named {name!r}: rename or remove all but one.")
         return found[0] if found else None
+
+    def places_of(self, names: Iterable[str]) -> dict[str, int]:
+        "The position of each of `names` that is a column."
+        return {name: place for name in names if (place := self.find(name)) is not None}
 
     def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
         "The cells of the columns at `places`."

@@ -7,7 +7,7 @@ __all__ = ['Origins', 'split_folders', 'open_parts', 'link_parts', 'refuse_diffe
 
 # %% ../../../nbs/sources/files/parts.ipynb #38407680
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -105,11 +105,12 @@ def spelling_of(scans: Sequence[Scan], clock: str, numbers: Iterable[str]) -> Co
     return replace(found, date_format=spelt) if re.search(r"%y|%Y.?%[dj]|%[dm]%[dm]%Y", spelt) else found
 
 
-def carry_over(account: Account, earlier: Sequence[Mapping[str, Any]], rows_read_again: int) -> None:
+def carry_over(account: Account, earlier: Sequence[Scan]) -> None:
     "Add the accounts in the `attrs` of tables that were read before, whose rows `account` has counted anew."
-    accounts = [Account.from_json(attrs) for place, attrs in enumerate(earlier) if attrs not in earlier[:place]]
+    noted = [scan.table.attrs for scan in earlier]
+    accounts = [Account.from_json(attrs) for place, attrs in enumerate(noted) if attrs not in noted[:place]]
     # A row of the first reading may have become several events.
-    surplus = sum(first.rows_used for first in accounts) - rows_read_again
+    surplus = sum(first.rows_used for first in accounts) - sum(scan.size for scan in earlier)
     if any(first.rows_used for first in accounts) and account.rows_used + surplus > 0:
         account.rows_read, account.rows_used = account.rows_read + surplus, account.rows_used + surplus
     for first in accounts:

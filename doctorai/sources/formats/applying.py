@@ -17,9 +17,10 @@ import pyarrow as pa
 from ..account import Account
 from ..cells.columns import checked_ids
 from ..cells.rows import Rows
-from ..cells.values import categorical, recode
+from ..cells.values import categorical, without
 from ..codes import split_system
-from .declarations import Context, Field, Rule, ids, keyed
+from .declarations import Context, Field, Rule
+from .fields import ids, respelt
 from ..stream import Events, select
 
 # %% ../../../nbs/sources/formats/applying.ipynb #2aeb8f8a
@@ -59,7 +60,7 @@ class _Facts:
             facts = pd.concat(offers, ignore_index=True)
             order = [name for name in ("priority", "order") if name in facts]
             facts = facts.sort_values(order, kind="stable")
-            subjects = keyed(categorical(facts["subject_id"], np.arange(len(facts))))
+            subjects = respelt(categorical(facts["subject_id"], np.arange(len(facts))))
             facts = facts[~pd.Index(subjects.codes).duplicated()]
             blank.append(facts["row"][facts["code"].isna()].to_numpy())
             facts = facts.dropna(subset="code")
@@ -73,9 +74,7 @@ class _Facts:
             used, empty = np.isin(rows, np.concatenate(given)), np.isin(rows, np.concatenate(blank))
             account.rows_used += int(used.sum())
             account.left_out[f"{table}: no code"] += int((~used & empty).sum())
-            account.left_out[f"{table}: only facts that another row gave for the subject"] += int(
-                (~used & ~empty).sum()
-            )
+            account.left_out[f"{table}: only facts that another row gave for the subject"] += (~used & ~empty).sum()
 
 # %% ../../../nbs/sources/formats/applying.ipynb #ea8391ef
 MAX_DESCRIPTIONS = 5_000
@@ -140,7 +139,7 @@ class Reader:
     def _check_ids(self, table: str, rows: Rows) -> None:
         layout = self.data.source.tables[table]
         for column in filter(None, [layout.subject, layout.visit]):
-            if column in rows.cells and not pa.types.is_primitive(rows.cells[column].type):
+            if column in rows.cells and not pa.types.is_primitive(rows[column].type):
                 checked_ids(rows, column)
                 if column != layout.subject:
                     remark = f"visit ids in {table} are a word for a missing value, and were read as empty"
@@ -153,11 +152,11 @@ class Reader:
             chosen = np.asarray(rule.where(rows, data))
             if not chosen.any():
                 return None
-            rows, places = data.narrow(rows, chosen), places[chosen]
+            rows, places = rows.where(chosen), places[chosen]
         for reason, condition in rule.unless.items():
             if (wrong := np.asarray(condition(rows, data))).any():
                 fates.lose(reason, places[wrong])
-                rows, places = data.narrow(rows, ~wrong), places[~wrong]
+                rows, places = rows.where(~wrong), places[~wrong]
         if self.rules_of[rule.table] == 1:
             self._check_ids(rule.table, rows)
         fields = {"code": rule.code, clock: rule.time, "split": self.split, "description": rule.description}
@@ -171,7 +170,7 @@ class Reader:
         if rule.time and not rule.time_may_be_unknown:
             required[clock] = f"no time, or no such row in {rule.needs[0]}" if rule.needs else "no time"
         if rule.time and layout.visit and not rule.once:
-            events["visit_id"] = _visits(ids(rows, layout.visit), layout.no_visit)
+            events["visit_id"] = without(ids(rows, layout.visit), layout.no_visit)
         with_stand_in = places[rows.has_stand_in()]
         for name, reason in required.items():
             if name in events and (missing := pd.isna(events[name])).any():
@@ -182,9 +181,3 @@ class Reader:
         if rule.description:
             self.descriptions.add(events["code"], events.pop("description"))
         return events, places
-
-
-def _visits(visits: pd.Categorical, no_visit: str | None) -> pd.Categorical:
-    if no_visit is None or no_visit not in visits.categories:
-        return visits
-    return recode(visits, lambda words: words.where(words != no_visit))

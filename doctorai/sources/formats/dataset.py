@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ...errors import InputError
 from ..account import Account
@@ -23,27 +22,18 @@ from ..cells.rows import Rows, Scan, has_times_of_day
 from ..cells.times import days_come_first
 from ..cells.values import categorical, decimal_mark, per_row
 from .applying import Reader
-from .declarations import KINDS, Context, Field, Rule, Source, keys
+from .declarations import KINDS, Context, Field, Rule, Source
+from .fields import keys
 from .inventory import Inventory
 from ..stream import Events, EventStream
-from ..tables import File, Table, name_key, open_table, open_tables
-
-# %% ../../../nbs/sources/formats/dataset.ipynb #a6dd3936
-class _WatchedCells(dict[str, pa.Array]):
-    def __init__(self, cells: Mapping[str, pa.Array], asked: set[str]) -> None:
-        super().__init__(cells)
-        self.asked = asked
-
-    def __getitem__(self, name: str) -> pa.Array:
-        self.asked.add(name)
-        return super().__getitem__(name)
+from ..tables import File, FrameTable, Table, name_key, open_tables
 
 # %% ../../../nbs/sources/formats/dataset.ipynb #12e54ec1
 def _are_zoned(scans: Sequence[Scan]) -> bool:
     columns = [(scan, name, zoned) for scan in scans for name, zoned in scan.zoned.items()]
     with_zone = next((f"{scan.table.name}, column {name!r}," for scan, name, zoned in columns if zoned), None)
     for scan, name, zoned in columns if with_zone else ():
-        if not zoned and any(has_times_of_day(rows.time_as_written(name)) for rows in scan):
+        if not zoned and any(has_times_of_day(rows.written(name).utc) for rows in scan):
             raise InputError(
                 f"{with_zone} has times with a zone and {scan.table.name}, column {name!r}, has times without: "
                 "give a zone to all or to none."
@@ -59,6 +49,9 @@ def _shown(scans: Sequence[Scan]) -> Conventions:
     return Conventions(day_first=orders.pop() if len(orders) == 1 else None, decimal_marks=marks)
 
 # %% ../../../nbs/sources/formats/dataset.ipynb #2be59508
+_UNASKED = {False: "columns that give none of the events chosen", True: "known to leak the future"}
+
+
 class Dataset:
     "The files of one source."
 
@@ -108,15 +101,13 @@ class Dataset:
                     f"{part.name} lacks the column {missing[0]!r} of {self.source.title}'s {table}. "
                     f"It has {list_columns(part)}: export it again with that column."
                 )
-            found = {name: part.find(name) for name in only or [*required, *layout.optional.split()]}
-            places = {name: place for name, place in found.items() if place is not None}
+            places = part.places_of(only or [*required, *layout.optional.split()])
             if not only:
                 ours = {place: name for name, place in places.items()}
                 self._columns[table] |= {column: ours.get(place) for place, column in enumerate(part.columns)}
             self._scans.append(scan := Scan(part, places, self.date_format, self.conventions))
-            for rows in scan:
-                rows.cells = _WatchedCells(rows.cells, self._asked[table])
-                yield rows
+            scan.asked = self._asked[table]
+            yield from scan
 
     def _parts(self, table: str) -> Iterator[Table]:
         layout, files = self.source.tables[table], self.files[table]
@@ -128,13 +119,6 @@ class Dataset:
             if table not in self._remembered:
                 self._remembered[table] = layout.load(files)
             yield self._remembered[table]
-
-    def narrow(self, rows: Rows, keep: np.ndarray) -> Rows:
-        "Some of `rows`, with their columns still watched."
-        some = rows.where(keep)
-        if isinstance(rows.cells, _WatchedCells):
-            some.cells = _WatchedCells(some.cells, rows.cells.asked)
-        return some
 
     def remember(self, work: Callable[[Context], Any]) -> Any:
         "What `work` finds out about the whole data set; it is called once."
@@ -153,9 +137,8 @@ class Dataset:
 
     def _index(self, table: str, key: str, value: Field) -> tuple[pd.Index, Any]:
         # A chunk without rows gives the value's type even if the table is absent.
-        chunks = self.rows(table)
-        no_rows = Rows(Scan(open_table(pd.DataFrame(), []), {}), {}, np.empty(0, dtype=int))
-        parts = [_keyed(self, rows, key, value) for rows in chain([no_rows], chunks)]
+        no_rows = Rows(Scan(FrameTable(pd.DataFrame()), {}), {}, np.empty(0, dtype=int))
+        parts = [_keyed(self, rows, key, value) for rows in chain([no_rows], self.rows(table))]
         found = pd.concat(parts).sort_values()
         found = found[~found.index.duplicated(keep="last")]
         return found.index, found.array if found.dtype == "str" else found.to_numpy()
@@ -165,9 +148,7 @@ class Dataset:
         if self.source.kinds:
             return [kind for kind in KINDS if even_empty or kind in self.source.kinds(self)]
         ruled = {(rule.kind, rule.table) for rule in self.source.rules if rule.kind}
-        filled = {
-            table for table in {table for _, table in ruled} if (self.has if even_empty else self._has_rows)(table)
-        }
+        filled = set(filter(self.has if even_empty else self._has_rows, {table for _, table in ruled}))
         return [kind for kind in KINDS if any((kind, table) in ruled for table in filled)]
 
     def _has_rows(self, table: str) -> bool:
@@ -228,12 +209,11 @@ class Dataset:
         attrs |= _shown(self._scans).to_attrs()
         if not attrs.get("synthetic") and self.source.clock == "time":
             attrs["zoned"] = _are_zoned(self._scans)
-        self._list_unread({rule.table for rule in reader.rules})
-        self.account.check()
+        self._list_unread(reader.rules_of)
 
     def _list_unread(self, read: Collection[str]) -> None:
         reasons = {}
-        for table in self.source.tables.keys() - read:
+        for table in self.source.tables.keys() - set(read):
             kinds = dict.fromkeys(rule.kind for rule in self.source.rules if rule.table == table and rule.kind)
             if table in self._columns:
                 reasons[table] = "as events, but used to look things up"
@@ -245,10 +225,7 @@ class Dataset:
         for table in sorted(read):
             leaks = set(map(name_key, self.source.tables[table].leaks.split()))
             unread = [column for column, ours in self._columns[table].items() if ours not in self._asked[table]]
-            for reason, leaking in [
-                ("columns that give none of the events chosen", False),
-                ("known to leak the future", True),
-            ]:
+            for leaking, reason in _UNASKED.items():
                 if names := [column for column in unread if (name_key(column) in leaks) == leaking]:
                     listed = ", ".join(names[:40]) + f" and {len(names) - 40} more" * (len(names) > 40)
                     self.account.unread[f"{table} [{listed}]"] = reason
@@ -262,7 +239,7 @@ class Dataset:
 def _keyed(data: Context, rows: Rows, key: str, value: Field) -> pd.Series:
     values = value(rows, data)
     given = ~pd.isna(values)
-    ids, values = keys(data.narrow(rows, given), key), values[given]
+    ids, values = keys(rows.where(given), key), values[given]
     keep = ~ids.isna()
     values = values[keep].astype("str") if isinstance(values, pd.Categorical) else values[keep]
     return pd.Series(pd.Series(values).array, index=pd.Index(np.asarray(ids[keep]), dtype=object))

@@ -9,31 +9,13 @@ __all__ = ['DESYNPUF']
 import numpy as np
 
 from ..cells.rows import Rows
-from doctorai.sources.formats.declarations import (
-    Context,
-    Rule,
-    Source,
-    TableSpec,
-    among,
-    as_written,
-    at,
-    bare_code,
-    filled,
-    latest,
-    named,
-    negation,
-    spell,
-)
-from doctorai.sources.schema import (
-    BIRTH,
-    DEATH,
-    HOSPITAL_ADMISSION,
-    HOSPITAL_DISCHARGE,
-)
+from . import fields as F
+from .declarations import Context, Rule, Source, TableSpec
+from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE
 
 # %% ../../../nbs/sources/formats/desynpuf.ipynb #e6399989
-_ended = latest(at("clm_thru_dt"), at("nch_bene_dschrg_dt"))
-_first_segment = negation(among("segment", "2"))  # A long claim goes on in a second row
+_ended = F.latest(F.at("clm_thru_dt"), F.at("nch_bene_dschrg_dt"))
+_first_segment = F.negation(F.among("segment", "2"))  # A long claim goes on in a second row
 
 
 def _numbered(stem: str, count: int) -> list[str]:
@@ -68,11 +50,11 @@ def _claims(name: str) -> TableSpec:
 
 def _coded(table: str, system: str, column: str) -> Rule:
     kind = "diagnoses" if system == _DIAGNOSIS else "procedures"
-    return Rule(kind, table, spell(system + "//{code}", code=bare_code(column)), _ended, where=filled(column))
+    return Rule(kind, table, F.spell(system + "//{code}", code=F.bare_code(column)), _ended, where=F.filled(column))
 
 
 def _died(rows: Rows, data: Context) -> np.ndarray:
-    month = rows.time_as_written("bene_death_dt").astype("datetime64[M]")
+    month = rows.written("bene_death_dt").utc.astype("datetime64[M]")
     return (month + np.timedelta64(1, "M")) - np.timedelta64(1, "us")
 
 # %% ../../../nbs/sources/formats/desynpuf.ipynb #1c18ebd6
@@ -89,19 +71,19 @@ DESYNPUF = Source(
         **{table: _claims(table) for table in _CLAIMS},
     },
     rules=[
-        Rule(None, "beneficiaries", spell(BIRTH), as_written("bene_birth_dt"), once="birth"),
-        Rule(None, "beneficiaries", spell(DEATH), _died, where=filled("bene_death_dt"), once="death"),
-        Rule(None, "beneficiaries", named("bene_sex_ident_cd", {"1": "GENDER//M", "2": "GENDER//F"}), once="gender"),
-        Rule(None, "beneficiaries", named("bene_race_cd", _RACES), once="race"),
-        Rule(None, "inpatient_claims", spell(HOSPITAL_ADMISSION), at("clm_admsn_dt"), where=_first_segment),
-        Rule(None, "inpatient_claims", spell(HOSPITAL_DISCHARGE), _ended, where=_first_segment),
+        Rule(None, "beneficiaries", F.spell(BIRTH), F.as_written("bene_birth_dt"), once="birth"),
+        Rule(None, "beneficiaries", F.spell(DEATH), _died, where=F.filled("bene_death_dt"), once="death"),
+        Rule(None, "beneficiaries", F.named("bene_sex_ident_cd", {"1": "GENDER//M", "2": "GENDER//F"}), once="gender"),
+        Rule(None, "beneficiaries", F.named("bene_race_cd", _RACES), once="race"),
+        Rule(None, "inpatient_claims", F.spell(HOSPITAL_ADMISSION), F.at("clm_admsn_dt"), where=_first_segment),
+        Rule(None, "inpatient_claims", F.spell(HOSPITAL_DISCHARGE), _ended, where=_first_segment),
         *(
             _coded(table, system, column)
             for table, systems in _CLAIMS.items()
             for system, columns in systems.items()
             for column in columns
         ),
-        Rule("medications", "prescriptions", spell("MEDICATION//NDC//{prod_srvc_id}"), at("srvc_dt")),
+        Rule("medications", "prescriptions", F.spell("MEDICATION//NDC//{prod_srvc_id}"), F.at("srvc_dt")),
     ],
     synthetic=True,
 )

@@ -21,17 +21,16 @@ _PARTITION = re.compile(r"[^/]*=[^/]*/")
 _ABOUT = re.compile(r"_|readme|licen[cs]e|sha\d|md5|manifest|schema")
 
 
-def _own_name(table: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:^|/){table}{_NUMBERED}?(?:\.snappy|\.zstd|\.gz)?$")
-
-
 def _folder(stem: str) -> str:
     "The folder of a file, whichever partition it is in."
     return _PARTITION.sub("", stem).rpartition("/")[0]
 
 
 def _shards(stems: Sequence[str], table: str, tables: Sequence[str]) -> list[str]:
-    own, folder = _own_name(table), re.compile(rf"(?:^|/){table}(?:\.\w+)?$")
+    if not (stems := [stem for stem in stems if table in stem]):  # Spares every source compiling its patterns
+        return []
+    own = re.compile(rf"(?:^|/){table}{_NUMBERED}?(?:\.snappy|\.zstd|\.gz)?$")
+    folder = re.compile(rf"(?:^|/){table}(?:\.\w+)?$")
     inside = [stem for stem in stems if folder.search(_folder(stem)) and not _ABOUT.match(stem.rpartition("/")[2])]
     # A folder that holds a whole table is a download that happens to have this name.
     downloads = {_folder(stem) for stem in inside if stem.rpartition("/")[2] in tables and "=" not in stem}

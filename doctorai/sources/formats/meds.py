@@ -8,39 +8,20 @@ __all__ = ['MEDS']
 # %% ../../../nbs/sources/formats/meds.ipynb #eab9f608
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
-from ..cells.columns import SplitLedger, read_splits, split_of_subjects
+from ..cells.columns import SplitLedger, read_splits, split_named, split_of_subjects
 from ..cells.midnights import Clocks, codes_at, placed
 from ..cells.rows import Rows
 from ..cells.times import NO_TIME
 from ..cells.values import choose, per_row, recode
-from doctorai.sources.formats.declarations import (
-    KINDS,
-    Context,
-    Field,
-    Rule,
-    Source,
-    TableSpec,
-    all_of,
-    any_of,
-    at_or_on,
-    constant,
-    filled,
-    keys,
-    known,
-    matches,
-    negation,
-    number,
-    of,
-    spell,
-    text,
-    upper,
-)
+from . import fields as F
+from .declarations import KINDS, Context, Field, Rule, Source, TableSpec
 from .measurements import UNCOMMON, measurement_rule
 from .meds_codes import DEMOGRAPHICS, kind_of, look_like_mimic, mimic_items, respelled
 from ..schema import HOSPITAL_DISCHARGE
@@ -50,7 +31,7 @@ from ..tables import File, reading
 _BILLED = r"(?:DIAGNOSIS|PROCEDURE)//ICD//|(?:DRG|HCPCS|CPT4?|ICD[-_]?(?:9|10)\w*|SNOMED)/|TRANSFER_TO//discharge"
 _MIMIC_TIMES = r"LAB//|MEDICATION//|PROCEDURE//(?:START|END)|(?:HOSPITAL|ICU|ED|INFUSION|SUBJECT|TRANSFER)_"
 _MEASURED = ("labs", "chart")
-_is_billed = matches("code", _BILLED)
+_is_billed = F.matches("code", _BILLED)
 
 
 def _described(data: Context) -> dict[str, str | None]:
@@ -88,7 +69,7 @@ def _survey(data: Context) -> _Survey:
         valued.update(codes_at(codes, has_time & ~np.isnan(rows.number("numeric_value"))))
         judged = ~_is_billed(rows, data)  # A billing code's midnight is always a date
         if is_mimic:
-            judged &= ~matches("code", _MIMIC_TIMES)(rows, data)
+            judged &= ~F.matches("code", _MIMIC_TIMES)(rows, data)
         clocks.add(codes[judged], written[judged])
     is_mimic = is_mimic or (not data.has("codes") and look_like_mimic(dated))
     kinds = {kind_of(code, is_mimic) for code in dated}
@@ -100,9 +81,9 @@ def _survey(data: Context) -> _Survey:
     return _Survey(kinds, clocks.timed(data.conventions.timed) | charted, is_mimic)
 
 # %% ../../../nbs/sources/formats/meds.ipynb #b5b5c33f
-_is_discharge = matches("code", f"{HOSPITAL_DISCHARGE}(?:/|$)")
-_is_snomed = matches("code", "SNOMED/")
-_is_visit = any_of(matches("code", "Visit/"), matches("table", "visit(?:_occurrence)?$"))
+_is_discharge = F.matches("code", f"{HOSPITAL_DISCHARGE}(?:/|$)")
+_is_snomed = F.matches("code", "SNOMED/")
+_is_visit = F.any_of(F.matches("code", "Visit/"), F.matches("table", "visit(?:_occurrence)?$"))
 
 
 def _code(rows: Rows, data: Context) -> pd.Categorical:
@@ -121,7 +102,7 @@ def _stay_end(is_end: Field, time: Field, column: str) -> Field:
     def ended(rows: Rows, data: Context) -> np.ndarray:
         ends, times = is_end(rows, data), np.full(len(rows), NO_TIME)
         if ends.any():
-            rows = data.narrow(rows, ends)
+            rows = rows.where(ends)
             times[ends] = np.where(rows.stand_ins(column), _NEVER, time(rows, data))
         return times
 
@@ -129,14 +110,15 @@ def _stay_end(is_end: Field, time: Field, column: str) -> Field:
 
 
 _ENDS = {
-    "hadm_id": of("data", "hadm_id", _stay_end(_is_discharge, _own_time, "time")),
-    "visit_id": of("data", "visit_id", _stay_end(_is_visit, at_or_on("end"), "end")),
+    "hadm_id": F.of("data", "hadm_id", _stay_end(_is_discharge, _own_time, "time")),
+    "visit_id": F.of("data", "visit_id", _stay_end(_is_visit, F.at_or_on("end"), "end")),
 }
-_is_not_billed = any_of(
-    known(number("numeric_value")),
-    matches("table", "observation|measurement|visit|note|device"),
-    lambda rows, data: _is("reserved")(rows, data),
-)
+
+
+def _is_not_billed(rows: Rows, data: Context) -> np.ndarray:
+    return F.any_of(_has_number, F.matches("table", "observation|measurement|visit|note|device"), _is("reserved"))(
+        rows, data
+    )
 
 
 def _time(rows: Rows, data: Context) -> np.ndarray:
@@ -146,9 +128,9 @@ def _time(rows: Rows, data: Context) -> np.ndarray:
     if (snomed := _is_snomed(rows, data)).any():
         billed &= ~(snomed & _is_not_billed(rows, data))
     for column, stay_end in _ENDS.items():
-        if (billed & filled(column)(rows, data)).any():
+        if (billed & F.filled(column)(rows, data)).any():
             ended = stay_end(rows, data)
-            times = np.where(billed & (ended >= rows.time_as_written("time")), ended, times)
+            times = np.where(billed & (ended >= rows.written("time").utc), ended, times)
     return np.where(times == _NEVER, NO_TIME, times)
 
 # %% ../../../nbs/sources/formats/meds.ipynb #7889431a
@@ -179,52 +161,48 @@ def _unchosen(*kinds: str) -> Field:
 
 
 def _has_time(rows: Rows, data: Context) -> np.ndarray:
-    return ~np.isnat(rows.time_as_written("time")) | rows.stand_ins("time")
+    return ~np.isnat(rows.written("time").utc) | rows.stand_ins("time")
 
 
 def _mimic_item(rows: Rows, data: Context) -> pd.Categorical:
-    return recode(rows.text("code"), mimic_items) if data.remember(_survey).is_mimic else constant(None, len(rows))
+    return recode(rows.text("code"), mimic_items) if data.remember(_survey).is_mimic else F.constant(None, len(rows))
 
 
 def _is_mimic_lab(rows: Rows, data: Context) -> np.ndarray:
-    return matches("code", "(?:LAB|ICU_CHART)//")(rows, data) & data.remember(_survey).is_mimic
+    return F.matches("code", "(?:LAB|ICU_CHART)//")(rows, data) & data.remember(_survey).is_mimic
 
 
 def _rest(rows: Rows, data: Context) -> pd.Categorical:
     kinds = recode(
         _kinds(rows, data), lambda kinds: kinds.str.replace("unknown", "other") + ", which --kinds did not choose"
     )
-    why = choose(_is_mimic_lab(rows, data) & ("measurements" in data.kinds), constant(UNCOMMON, len(rows)), kinds)
-    return choose(rows.text("code").isna(), constant("no code", len(rows)), why)
+    why = choose(_is_mimic_lab(rows, data) & ("measurements" in data.kinds), F.constant(UNCOMMON, len(rows)), kinds)
+    return choose(rows.text("code").isna(), F.constant("no code", len(rows)), why)
 
 
-_has_number = known(number("numeric_value"))
-_is_measurement = any_of(
-    all_of(_unchosen(*_MEASURED), negation(_is_mimic_lab)), all_of(_unchosen("unknown"), _has_time, _has_number)
+_has_number = F.known(F.number("numeric_value"))
+_is_measurement = F.any_of(
+    F.all_of(_unchosen(*_MEASURED), F.negation(_is_mimic_lab)), F.all_of(_unchosen("unknown"), _has_time, _has_number)
 )
 
 # %% ../../../nbs/sources/formats/meds.ipynb #4d863425
-_SPLIT_FOLDER = re.compile(r"(?i)(?:split=)?(?:(?P<train>train)|(?P<valid>tuning|valid|val)|(?P<test>held_out|test))")
-
-
 def _listed_split(rows: Rows, data: Context) -> pd.Categorical:
     splits = read_splits(rows)
-    split_of_subjects(keys(rows, "subject_id"), splits, rows.scan.table.name)
+    split_of_subjects(F.keys(rows, "subject_id"), splits, rows.scan.table.name)
     return splits
 
 
 def _folder_split(path: str) -> str | None:
-    found = _SPLIT_FOLDER.fullmatch(["", *re.split(r"[/\\]", path)][-2])
-    return found.lastgroup if found else None
+    return split_named(Path(path).parent.name.lower().removeprefix("split="))
 
 
 def _split(data: Context) -> Field | None:
     if data.has("splits"):
-        return of("splits", "subject_id", _listed_split)
+        return F.of("splits", "subject_id", _listed_split)
     folders, ledger = {_folder_split(str(file)) for file in data.files["data"]}, SplitLedger()
 
     def from_folder(rows: Rows, data: Context) -> pd.Categorical:
-        splits, subjects = constant(_folder_split(rows.scan.table.name), len(rows)), keys(rows, "subject_id")
+        splits, subjects = F.constant(_folder_split(rows.scan.table.name), len(rows)), F.keys(rows, "subject_id")
         ledger.check(subjects[~subjects.isna()], splits[~subjects.isna()], rows.scan.table.name)
         return splits
 
@@ -237,12 +215,14 @@ def _description(rows: Rows, data: Context) -> pd.Categorical:
 
 
 def _rule(kind: str | None, where: Field, **values: Field) -> Rule:
-    return Rule(kind, "data", text("code"), _time, values, where, description=_description)
+    return Rule(kind, "data", F.text("code"), _time, values, where, description=_description)
 
 
-_VALUES = {"numeric_value": number("numeric_value"), "unit": text("unit")}
-_as_it_stands = all_of(negation(_has_time), matches("code", ".*//"))
-_is_fact = any_of(all_of(_is("unknown", "other"), negation(_has_time)), all_of(_is(*DEMOGRAPHICS), _as_it_stands))
+_VALUES = {"numeric_value": F.number("numeric_value"), "unit": F.text("unit")}
+_as_it_stands = F.all_of(F.negation(_has_time), F.matches("code", ".*//"))
+_is_fact = F.any_of(
+    F.all_of(_is("unknown", "other"), F.negation(_has_time)), F.all_of(_is(*DEMOGRAPHICS), _as_it_stands)
+)
 MEDS = Source(
     name="meds",
     title="MEDS",
@@ -261,21 +241,28 @@ MEDS = Source(
     },
     rules=[
         Rule(None, "data", _code, _time, where=_is("reserved")),
-        Rule(None, "data", text("code"), None, _VALUES, where=_is_fact),
+        Rule(None, "data", F.text("code"), None, _VALUES, where=_is_fact),
         Rule(
-            None, "data", spell("RACE//{race}", race=upper("race")), where=filled("race"), once="race", first_by=_time
+            None,
+            "data",
+            F.spell("RACE//{race}", race=F.upper("race")),
+            where=F.filled("race"),
+            once="race",
+            first_by=_time,
         ),
         *(
-            Rule(None, "data", _code, where=all_of(_is(fact), negation(_as_it_stands)), once=fact, first_by=_own_time)
+            Rule(
+                None, "data", _code, where=F.all_of(_is(fact), F.negation(_as_it_stands)), once=fact, first_by=_own_time
+            )
             for fact in DEMOGRAPHICS
         ),
         *(_rule(kind, _is(kind)) for kind in ("diagnoses", "procedures", "medications")),
         *(_rule(kind, _is(kind), **_VALUES) for kind in _MEASURED),
-        _rule("other", all_of(_is("unknown", "other"), _has_time), **_VALUES),
-        _rule("diagnoses", all_of(_unchosen("unknown"), _has_time, negation(_has_number))),
-        _rule("notes", _is("notes"), text_value=text("text_value")),
+        _rule("other", F.all_of(_is("unknown", "other"), _has_time), **_VALUES),
+        _rule("diagnoses", F.all_of(_unchosen("unknown"), _has_time, F.negation(_has_number))),
+        _rule("notes", _is("notes"), text_value=F.text("text_value")),
         _rule("measurements", _is_measurement, **_VALUES),
-        measurement_rule("data", _mimic_item, number("numeric_value"), _time),
+        measurement_rule("data", _mimic_item, F.number("numeric_value"), _time),
     ],
     kinds=lambda data: data.remember(_survey).kinds.intersection(KINDS),
     split=_split,

@@ -11,43 +11,16 @@ import pandas as pd
 
 from ..cells.rows import Rows
 from ..cells.values import MISSING_WORDS, without
-from doctorai.sources.formats.declarations import (
-    Context,
-    Field,
-    Rule,
-    Source,
-    TableSpec,
-    all_of,
-    among,
-    as_written,
-    at,
-    at_or_on,
-    bare_code,
-    born_in,
-    discharge,
-    either,
-    filled,
-    first_known,
-    flagged,
-    id_in,
-    known,
-    latest,
-    negation,
-    not_before,
-    number,
-    of,
-    spell,
-    text,
-    upper,
-)
+from . import fields as F
+from .declarations import Context, Field, Rule, Source, TableSpec
 from .measurements import UNCOMMON, measurement_rule
 from ..schema import ANCHOR, BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
 
 # %% ../../../nbs/sources/formats/mimic.ipynb #61a6eb31
-_discharged = of("admissions", "hadm_id", at("dischtime"))
-_recorded = latest(at("charttime"), at("storetime"))
-_item = id_in("itemid")
-_marked_wrong = {"marked as an error": flagged("error")}
+_discharged = F.of("admissions", "hadm_id", F.at("dischtime"))
+_recorded = F.latest(F.at("charttime"), F.at("storetime"))
+_item = F.id_in("itemid")
+_marked_wrong = {"marked as an error": F.flagged("error")}
 
 
 def _coded(kind: str, table: str, code: Field) -> Rule:
@@ -59,9 +32,9 @@ def _unit(rows: Rows, data: Context) -> pd.Categorical:
 
 
 def _items(kind: str, table: str, prefix: str, names: str) -> Rule:
-    code = spell(prefix + "//{item}//{unit:UNK}", item=_item, unit=_unit)
-    values = {"numeric_value": number("valuenum"), "unit": _unit}
-    label = of(names, "itemid", text("label"))
+    code = F.spell(prefix + "//{item}//{unit:UNK}", item=_item, unit=_unit)
+    values = {"numeric_value": F.number("valuenum"), "unit": _unit}
+    label = F.of(names, "itemid", F.text("label"))
     return Rule(kind, table, code, _recorded, values, unless=_marked_wrong, description=label)
 
 # %% ../../../nbs/sources/formats/mimic.ipynb #0284d009
@@ -82,27 +55,27 @@ _TABLES = {
 
 def _died(rows: Rows, data: Context) -> np.ndarray:
     flag = rows.truth("hospital_expire_flag")
-    return (flag == 1) | np.isnan(flag) & ~np.isnat(rows.time_as_written("deathtime"))
+    return (flag == 1) | np.isnan(flag) & ~np.isnat(rows.written("deathtime").utc)
 
 
-_race = spell("RACE//{race}", race=either(filled("race"), upper("race"), upper("ethnicity")))
+_race = F.spell("RACE//{race}", race=F.either(F.filled("race"), F.upper("race"), F.upper("ethnicity")))
 _RULES = [
-    Rule(None, "admissions", spell(HOSPITAL_ADMISSION), at("admittime")),
-    Rule(None, "admissions", discharge(_died), at("dischtime")),
-    Rule(None, "admissions", _race, once="race", first_by=at("admittime")),
-    Rule(None, "admissions", spell(DEATH), at_or_on("deathtime"), where=filled("deathtime"), once="death"),
-    Rule(None, "patients", spell(DEATH), at_or_on("dod"), where=filled("dod"), once="death"),
-    Rule(None, "patients", spell("GENDER//{gender}", gender=upper("gender")), once="gender"),
-    Rule(None, "icustays", spell(ICU_ADMISSION), at("intime")),
-    Rule(None, "icustays", spell(ICU_DISCHARGE), at("outtime")),
+    Rule(None, "admissions", F.spell(HOSPITAL_ADMISSION), F.at("admittime")),
+    Rule(None, "admissions", F.discharge(_died), F.at("dischtime")),
+    Rule(None, "admissions", _race, once="race", first_by=F.at("admittime")),
+    Rule(None, "admissions", F.spell(DEATH), F.at_or_on("deathtime"), where=F.filled("deathtime"), once="death"),
+    Rule(None, "patients", F.spell(DEATH), F.at_or_on("dod"), where=F.filled("dod"), once="death"),
+    Rule(None, "patients", F.spell("GENDER//{gender}", gender=F.upper("gender")), once="gender"),
+    Rule(None, "icustays", F.spell(ICU_ADMISSION), F.at("intime")),
+    Rule(None, "icustays", F.spell(ICU_DISCHARGE), F.at("outtime")),
     _items("labs", "labevents", "LAB", "d_labitems"),
     _items("chart", "chartevents", "CHART", "d_items"),
-    measurement_rule("labevents", _item, number("valuenum"), _recorded),
-    measurement_rule("chartevents", _item, number("valuenum"), _recorded, **_marked_wrong),
+    measurement_rule("labevents", _item, F.number("valuenum"), _recorded),
+    measurement_rule("chartevents", _item, F.number("valuenum"), _recorded, **_marked_wrong),
 ]
 
 # %% ../../../nbs/sources/formats/mimic.ipynb #e51660cd
-_is_summary = among("category", "DISCHARGE SUMMARY")
+_is_summary = F.among("category", "DISCHARGE SUMMARY")
 MIMIC3 = Source(
     name="mimic3",
     title="MIMIC-III",
@@ -118,24 +91,24 @@ MIMIC3 = Source(
     },
     rules=[
         *_RULES,
-        Rule(None, "patients", spell(BIRTH), as_written("dob"), where=filled("dob"), once="birth"),
-        _coded("diagnoses", "diagnoses_icd", spell("DIAGNOSIS//ICD//9//{code}", code=bare_code("icd9_code"))),
-        _coded("procedures", "procedures_icd", spell("PROCEDURE//ICD//9//{code}", code=bare_code("icd9_code"))),
-        Rule("medications", "prescriptions", spell("MEDICATION//{drug}"), at_or_on("startdate")),
+        Rule(None, "patients", F.spell(BIRTH), F.as_written("dob"), where=F.filled("dob"), once="birth"),
+        _coded("diagnoses", "diagnoses_icd", F.spell("DIAGNOSIS//ICD//9//{code}", code=F.bare_code("icd9_code"))),
+        _coded("procedures", "procedures_icd", F.spell("PROCEDURE//ICD//9//{code}", code=F.bare_code("icd9_code"))),
+        Rule("medications", "prescriptions", F.spell("MEDICATION//{drug}"), F.at_or_on("startdate")),
         Rule(
             "notes",
             "noteevents",
-            spell("NOTE//{category:UNK}"),
-            not_before(
-                latest(first_known(at("charttime"), at_or_on("chartdate")), at("storetime")),
+            F.spell("NOTE//{category:UNK}"),
+            F.not_before(
+                F.latest(F.first_known(F.at("charttime"), F.at_or_on("chartdate")), F.at("storetime")),
                 _discharged,
                 where=_is_summary,
             ),
-            {"text_value": text("text")},
+            {"text_value": F.text("text")},
             unless={
-                "marked as an error": flagged("iserror"),
-                "a discharge summary of a stay with no discharge in admissions": all_of(
-                    _is_summary, negation(known(_discharged))
+                "marked as an error": F.flagged("iserror"),
+                "a discharge summary of a stay with no discharge in admissions": F.all_of(
+                    _is_summary, F.negation(F.known(_discharged))
                 ),
             },
         ),
@@ -145,10 +118,10 @@ MIMIC3 = Source(
 
 # %% ../../../nbs/sources/formats/mimic.ipynb #b6c16ff6
 def _icd(kind: str) -> Field:
-    return spell(kind + "//ICD//{version}//{code}", code=bare_code("icd_code"), version=id_in("icd_version"))
+    return F.spell(kind + "//ICD//{version}//{code}", code=F.bare_code("icd_code"), version=F.id_in("icd_version"))
 
 
-_born = born_in(lambda rows, data: rows.number("anchor_year") - rows.number("anchor_age"))
+_born = F.born_in(lambda rows, data: rows.number("anchor_year") - rows.number("anchor_age"))
 _NOTES = TableSpec(f"{_STAY} charttime text", "storetime", "hadm_id")
 MIMIC4 = Source(
     name="mimic4",
@@ -165,27 +138,27 @@ MIMIC4 = Source(
     },
     rules=[
         *_RULES,
-        Rule(None, "patients", spell(BIRTH), _born, where=known(_born), once="birth"),
+        Rule(None, "patients", F.spell(BIRTH), _born, where=F.known(_born), once="birth"),
         Rule(
             None,
             "patients",
-            spell(ANCHOR + "//{anchor_year_group}"),
-            born_in(number("anchor_year")),
-            where=filled("anchor_year_group"),
+            F.spell(ANCHOR + "//{anchor_year_group}"),
+            F.born_in(F.number("anchor_year")),
+            where=F.filled("anchor_year_group"),
             once="anchor",
         ),
         _coded("diagnoses", "diagnoses_icd", _icd("DIAGNOSIS")),
         _coded("procedures", "procedures_icd", _icd("PROCEDURE")),
-        Rule("medications", "prescriptions", spell("MEDICATION//{drug}"), at("starttime")),
+        Rule("medications", "prescriptions", F.spell("MEDICATION//{drug}"), F.at("starttime")),
         Rule(
             "notes",
             "discharge",
-            spell("NOTE//Discharge summary"),
-            not_before(_recorded, _discharged, where=filled("subject_id")),
-            {"text_value": text("text")},
+            F.spell("NOTE//Discharge summary"),
+            F.not_before(_recorded, _discharged, where=F.filled("subject_id")),
+            {"text_value": F.text("text")},
             needs=["admissions"],
         ),
-        Rule("notes", "radiology", spell("NOTE//Radiology"), _recorded, {"text_value": text("text")}),
+        Rule("notes", "radiology", F.spell("NOTE//Radiology"), _recorded, {"text_value": F.text("text")}),
     ],
     shifted=True,
 )

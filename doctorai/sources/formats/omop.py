@@ -12,30 +12,8 @@ import numpy as np
 
 from ..cells.rows import Rows
 from ..cells.times import are_stand_ins
-from doctorai.sources.formats.declarations import (
-    Context,
-    Field,
-    Rule,
-    Source,
-    TableSpec,
-    all_of,
-    among,
-    any_of,
-    bare_code,
-    either,
-    filled,
-    id_in,
-    known,
-    matches,
-    named,
-    negation,
-    not_before,
-    number,
-    of,
-    spell,
-    text,
-    upper,
-)
+from . import fields as F
+from .declarations import Context, Field, Rule, Source, TableSpec
 from doctorai.sources.formats.omop_visits import (
     NO_VISIT,
     STAY_RULES,
@@ -45,10 +23,7 @@ from doctorai.sources.formats.omop_visits import (
     visit_end,
     when_billed,
 )
-from doctorai.sources.schema import (
-    BIRTH,
-    DEATH,
-)
+from ..schema import BIRTH, DEATH
 
 # %% ../../../nbs/sources/formats/omop.ipynb #f0e77937
 _ICD = {
@@ -57,28 +32,28 @@ _ICD = {
     "ICD9PROC": "PROCEDURE//ICD//9",
     "ICD10PCS": "PROCEDURE//ICD//10",
 }
-_icd_code = spell("{system}//{code}", system=named("vocabulary_id", _ICD), code=bare_code("concept_code"))
+_icd_code = F.spell("{system}//{code}", system=F.named("vocabulary_id", _ICD), code=F.bare_code("concept_code"))
 
 
 def _is_mapped(column: str) -> Field:
-    return all_of(filled(column), negation(among(column, "0")))
+    return F.all_of(F.filled(column), F.negation(F.among(column, "0")))
 
 
 def _icd(domain: str) -> Field:
-    return of("concept", "concept_id", _icd_code, by=f"{domain}_source_concept_id")
+    return F.of("concept", "concept_id", _icd_code, by=f"{domain}_source_concept_id")
 
 
 def _code(kind: str, domain: str) -> Field:
     concept = f"{domain}_concept_id"
-    standard = spell(kind + "//OMOP//{concept}", concept=id_in(concept))
-    coded = either(_is_mapped(concept), standard, spell(f"{kind}//SOURCE//{{{domain}_source_value}}"))
-    return either(known(_icd(domain)), _icd(domain), coded) if kind in ("DIAGNOSIS", "PROCEDURE") else coded
+    standard = F.spell(kind + "//OMOP//{concept}", concept=F.id_in(concept))
+    coded = F.either(_is_mapped(concept), standard, F.spell(f"{kind}//SOURCE//{{{domain}_source_value}}"))
+    return F.either(F.known(_icd(domain)), _icd(domain), coded) if kind in ("DIAGNOSIS", "PROCEDURE") else coded
 
 # %% ../../../nbs/sources/formats/omop.ipynb #a639de1e
-_is_summary = any_of(
-    among("note_type_concept_id", "32823", "32824", "44814637"),
-    matches("note_title", ".*discharge"),
-    matches("note_source_value", ".*discharge"),
+_is_summary = F.any_of(
+    F.among("note_type_concept_id", "32823", "32824", "44814637"),
+    F.matches("note_title", ".*discharge"),
+    F.matches("note_source_value", ".*discharge"),
 )
 
 
@@ -87,39 +62,39 @@ def _billed(kind: str, table: str, code: Field, time: str, **more: Any) -> Rule:
 
 # %% ../../../nbs/sources/formats/omop.ipynb #03fb2803
 _OF_DEATH = ("4216643", "434489", "4306655", "4083743")  # Patient died, dead, death, cause of death
-_has_number = known(number("value_as_number"))
-_VALUES = {"numeric_value": number("value_as_number"), "unit": text("unit_source_value")}
+_has_number = F.known(F.number("value_as_number"))
+_VALUES = {"numeric_value": F.number("value_as_number"), "unit": F.text("unit_source_value")}
 
 
 def _with_unit(code: Field) -> Field:
-    return spell("{code}//{unit:UNK}", code=code, unit=id_in("unit_concept_id"))
+    return F.spell("{code}//{unit:UNK}", code=code, unit=F.id_in("unit_concept_id"))
 
 
 def _with_answer(code: Field) -> Field:
-    answered = spell("{code}//VALUE//{value}", code=code, value=id_in("value_as_concept_id"))
-    return either(_is_mapped("value_as_concept_id"), answered, code)
+    answered = F.spell("{code}//VALUE//{value}", code=code, value=F.id_in("value_as_concept_id"))
+    return F.either(_is_mapped("value_as_concept_id"), answered, code)
 
 
 _lab, _observed = _code("LAB", "measurement"), _code("OBSERVATION", "observation")
-_is_result = all_of(_is_mapped("value_as_concept_id"), negation(known(_icd("measurement"))))
+_is_result = F.all_of(_is_mapped("value_as_concept_id"), F.negation(F.known(_icd("measurement"))))
 _OTHER_RULES = [
     _billed(
         "other",
         "observation",
-        either(_has_number, _with_unit(_observed), _with_answer(_observed)),
+        F.either(_has_number, _with_unit(_observed), _with_answer(_observed)),
         "observation",
         values=_VALUES,
         unless={
-            "says that the patient died": any_of(
-                among("observation_concept_id", *_OF_DEATH), among("value_as_concept_id", *_OF_DEATH)
+            "says that the patient died": F.any_of(
+                F.among("observation_concept_id", *_OF_DEATH), F.among("value_as_concept_id", *_OF_DEATH)
             )
         },
     ),
     _billed("other", "device_exposure", _code("DEVICE", "device"), "device_exposure_start"),
     Rule("other", "specimen", _code("SPECIMEN", "specimen"), time_of("specimen")),
     *(
-        Rule("other", "measurement", _with_answer(_lab), time, where=all_of(negation(_has_number), where))
-        for time, where in [(time_of("measurement"), _is_result), (when_billed("measurement"), negation(_is_result))]
+        Rule("other", "measurement", _with_answer(_lab), time, where=F.all_of(F.negation(_has_number), where))
+        for time, where in [(time_of("measurement"), _is_result), (when_billed("measurement"), F.negation(_is_result))]
     ),
 ]
 
@@ -134,9 +109,9 @@ def _born(rows: Rows, data: Context) -> np.ndarray:
 _BIRTH_RULE = Rule(
     None,
     "person",
-    spell(BIRTH),
+    F.spell(BIRTH),
     _born,
-    where=known(_born),
+    where=F.known(_born),
     unless={"a stand-in for the year of birth": lambda rows, data: are_stand_ins(_born(rows, data))},
     once="birth",
 )
@@ -144,17 +119,19 @@ _BIRTH_RULE = Rule(
 # %% ../../../nbs/sources/formats/omop.ipynb #d9f9c7a8
 def _clinical(domain: str, time: str, more: str = "") -> TableSpec:
     optional = f"{time}_datetime visit_occurrence_id {domain}_source_value {domain}_source_concept_id {more}"
-    return TableSpec(f"person_id {domain}_concept_id {time}_date", optional, "visit_occurrence_id", no_visit=NO_VISIT)
+    return TableSpec(f"person_id {domain}_concept_id {time}_date", optional, "visit_occurrence_id", no_visit=[NO_VISIT])
 
 
 def _visits(name: str, rest: str, more: str = "") -> TableSpec:
     required = f"person_id visit_occurrence_id {name}_concept_id {name}_start_date {name}_end_date"
     optional = f"{name}_start_datetime {name}_end_datetime {name}_type_concept_id {more}"
-    return TableSpec(required, optional, "visit_occurrence_id", no_visit=NO_VISIT, rest=rest)
+    return TableSpec(required, optional, "visit_occurrence_id", no_visit=[NO_VISIT], rest=rest)
 
 
 _RACES = {"8527": "WHITE", "8516": "BLACK", "8515": "ASIAN", "8657": "NATIVE AMERICAN", "8557": "PACIFIC ISLANDER"}
-_race = either(known(named("race_concept_id", _RACES)), named("race_concept_id", _RACES), upper("race_source_value"))
+_race = F.either(
+    F.known(F.named("race_concept_id", _RACES)), F.named("race_concept_id", _RACES), F.upper("race_source_value")
+)
 _ANSWERS = "value_as_number value_as_concept_id unit_concept_id unit_source_value"
 OMOP = Source(
     name="omop",
@@ -183,14 +160,14 @@ OMOP = Source(
             "person_id note_date note_text",
             "note_datetime visit_occurrence_id note_type_concept_id note_title note_source_value",
             "visit_occurrence_id",
-            no_visit=NO_VISIT,
+            no_visit=[NO_VISIT],
         ),
     },
     rules=[
         _BIRTH_RULE,
-        Rule(None, "person", named("gender_concept_id", {"8532": "GENDER//F", "8507": "GENDER//M"}), once="gender"),
-        Rule(None, "person", spell("RACE//{race}", race=_race), once="race"),
-        Rule(None, "death", spell(DEATH), death_time, once="death"),
+        Rule(None, "person", F.named("gender_concept_id", {"8532": "GENDER//F", "8507": "GENDER//M"}), once="gender"),
+        Rule(None, "person", F.spell("RACE//{race}", race=_race), once="race"),
+        Rule(None, "death", F.spell(DEATH), death_time, once="death"),
         *STAY_RULES,
         _billed("diagnoses", "condition_occurrence", _code("DIAGNOSIS", "condition"), "condition_start"),
         _billed("procedures", "procedure_occurrence", _code("PROCEDURE", "procedure"), "procedure"),
@@ -199,9 +176,9 @@ OMOP = Source(
         Rule(
             "notes",
             "note",
-            spell("NOTE//{type:UNK}", type=id_in("note_type_concept_id")),
-            not_before(time_of("note"), visit_end, where=all_of(_is_summary, in_a_visit)),
-            {"text_value": text("note_text")},
+            F.spell("NOTE//{type:UNK}", type=F.id_in("note_type_concept_id")),
+            F.not_before(time_of("note"), visit_end, where=F.all_of(_is_summary, in_a_visit)),
+            {"text_value": F.text("note_text")},
             needs=["visit_occurrence"],
         ),
         *_OTHER_RULES,

@@ -11,30 +11,9 @@ import pandas as pd
 
 from ..cells.rows import Rows
 from ..cells.times import NO_TIME, end_of_day
-from doctorai.sources.formats.declarations import (
-    Context,
-    Field,
-    Rule,
-    all_of,
-    among,
-    at,
-    at_or_on,
-    discharge,
-    either,
-    filled,
-    first_known,
-    id_in,
-    keys,
-    negation,
-    of,
-    spell,
-    within,
-)
-from doctorai.sources.schema import (
-    HOSPITAL_ADMISSION,
-    ICU_ADMISSION,
-    ICU_DISCHARGE,
-)
+from . import fields as F
+from .declarations import Context, Field, Rule
+from ..schema import HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
 
 # %% ../../../nbs/sources/formats/omop_visits.ipynb #36bd811d
 NO_VISIT = "0"
@@ -42,50 +21,50 @@ NO_VISIT = "0"
 
 def time_of(name: str) -> Field:
     "The time in the columns `NAME_datetime` and `NAME_date`."
-    return first_known(at_or_on(f"{name}_datetime"), at(f"{name}_date"))
+    return F.first_known(F.at_or_on(f"{name}_datetime"), F.at(f"{name}_date"))
 
 
 def _start(name: str) -> Field:
-    return first_known(at(f"{name}_start_datetime"), at(f"{name}_start_date"))
+    return F.first_known(F.at(f"{name}_start_datetime"), F.at(f"{name}_start_date"))
 
 
-in_a_visit = all_of(filled("visit_occurrence_id"), negation(among("visit_occurrence_id", NO_VISIT)))
-visit_end = of("visit_occurrence", "visit_occurrence_id", time_of("visit_end"))
+in_a_visit = F.all_of(F.filled("visit_occurrence_id"), F.negation(F.among("visit_occurrence_id", NO_VISIT)))
+visit_end = F.of("visit_occurrence", "visit_occurrence_id", time_of("visit_end"))
 death_time = time_of("death")
 
 # %% ../../../nbs/sources/formats/omop_visits.ipynb #846448ac
-_is_open = among("visit_type_concept_id", "32220")
+_is_open = F.among("visit_type_concept_id", "32220")
 
 
 def _is_stay(rows: Rows, data: Context) -> np.ndarray:
     ended = time_of("visit_end")(rows, data)
     earliest_end = np.where(ended == end_of_day(ended), ended.astype("datetime64[D]"), ended)
     long = earliest_end - time_of("visit_start")(rows, data) >= np.timedelta64(24, "h")
-    inpatient = among("visit_concept_id", "9201", "262", "8717", "32037", "581379")(rows, data)
-    return inpatient | long & among("visit_concept_id", "9203", "8870", "581385", "8883")(rows, data)
+    inpatient = F.among("visit_concept_id", "9201", "262", "8717", "32037", "581379")(rows, data)
+    return inpatient | long & F.among("visit_concept_id", "9203", "8870", "581385", "8883")(rows, data)
 
 
 def _died(rows: Rows, data: Context) -> np.ndarray:
-    went_to = either(
-        filled("discharged_to_concept_id"), id_in("discharged_to_concept_id"), id_in("discharge_to_concept_id")
+    went_to = F.either(
+        F.filled("discharged_to_concept_id"), F.id_in("discharged_to_concept_id"), F.id_in("discharge_to_concept_id")
     )(rows, data)
-    by_date = within(of("death", "person_id", death_time), _start("visit"), time_of("visit_end"))(rows, data)
+    by_date = F.within(F.of("death", "person_id", death_time), _start("visit"), time_of("visit_end"))(rows, data)
     return (went_to == "4216643") | (went_to.isna() | (went_to == "0")) & by_date
 
 # %% ../../../nbs/sources/formats/omop_visits.ipynb #6b9bf79b
 _ICU = ("32037", "581379", "581383", "763903", "4149943", "4305366", "40481392")
-_in_icu = among("visit_detail_concept_id", *_ICU)
+_in_icu = F.among("visit_detail_concept_id", *_ICU)
 _icu_start, _icu_end = _start("visit_detail"), time_of("visit_detail_end")
 
 
 def _moments(rows: Rows, data: Context, time: Field) -> list[tuple]:
-    return list(zip(keys(rows, "visit_occurrence_id"), time(rows, data), strict=True))
+    return list(zip(F.keys(rows, "visit_occurrence_id"), time(rows, data), strict=True))
 
 
 def _icu_transfers(data: Context) -> set[tuple]:
     starts, ends = set(), set()
     for rows in data.rows("visit_detail"):
-        rows = data.narrow(rows, _in_icu(rows, data) & (_icu_start(rows, data) != _icu_end(rows, data)))
+        rows = rows.where(_in_icu(rows, data) & (_icu_start(rows, data) != _icu_end(rows, data)))
         starts.update(_moments(rows, data, _icu_start))
         ends.update(_moments(rows, data, _icu_end))
     return starts & ends
@@ -96,7 +75,7 @@ def _icu_rule(code: str, time: Field, where: Field) -> Rule:
         transfers = data.remember(_icu_transfers)
         return np.array([moment in transfers for moment in _moments(rows, data, time)], dtype=bool)
 
-    return Rule(None, "visit_detail", spell(code), time, where=all_of(where, negation(is_transfer)))
+    return Rule(None, "visit_detail", F.spell(code), time, where=F.all_of(where, F.negation(is_transfer)))
 
 
 def _end_if_open(rows: Rows, data: Context) -> np.ndarray:
@@ -104,22 +83,22 @@ def _end_if_open(rows: Rows, data: Context) -> np.ndarray:
 
 
 def _still_in_icu(rows: Rows, data: Context) -> np.ndarray:
-    exported = of("visit_occurrence", "visit_occurrence_id", _end_if_open)(rows, data)
-    return among("visit_detail_type_concept_id", "32220")(rows, data) | (_icu_end(rows, data) >= exported)
+    exported = F.of("visit_occurrence", "visit_occurrence_id", _end_if_open)(rows, data)
+    return F.among("visit_detail_type_concept_id", "32220")(rows, data) | (_icu_end(rows, data) >= exported)
 
 # %% ../../../nbs/sources/formats/omop_visits.ipynb #613d74b2
 STAY_RULES = [
-    Rule(None, "visit_occurrence", spell(HOSPITAL_ADMISSION), _start("visit"), where=_is_stay),
+    Rule(None, "visit_occurrence", F.spell(HOSPITAL_ADMISSION), _start("visit"), where=_is_stay),
     Rule(
         None,
         "visit_occurrence",
-        discharge(_died),
+        F.discharge(_died),
         time_of("visit_end"),
         where=_is_stay,
         unless={"a stay that is still open has no discharge": _is_open},
     ),
     _icu_rule(ICU_ADMISSION, _icu_start, _in_icu),
-    _icu_rule(ICU_DISCHARGE, _icu_end, all_of(_in_icu, negation(_still_in_icu))),
+    _icu_rule(ICU_DISCHARGE, _icu_end, F.all_of(_in_icu, F.negation(_still_in_icu))),
 ]
 
 # %% ../../../nbs/sources/formats/omop_visits.ipynb #82971565
@@ -127,7 +106,7 @@ def _stays(data: Context) -> pd.DataFrame:
     "Each stay's first day, and the last end among the person's stays that have begun by then."
     parts = []
     for rows in data.rows("visit_occurrence"):
-        rows = data.narrow(rows, _is_stay(rows, data))
+        rows = rows.where(_is_stay(rows, data))
         days = _start("visit")(rows, data).astype("datetime64[D]").astype("datetime64[us]")
         parts.append(_by_person(rows, days).assign(end=time_of("visit_end")(rows, data)))
     stays = pd.concat(parts).dropna().sort_values("time") if parts else pd.DataFrame()
@@ -135,7 +114,7 @@ def _stays(data: Context) -> pd.DataFrame:
 
 
 def _by_person(rows: Rows, times: np.ndarray) -> pd.DataFrame:
-    return pd.DataFrame({"person": keys(rows, "person_id"), "time": times}).astype({"person": "str"})
+    return pd.DataFrame({"person": F.keys(rows, "person_id"), "time": times}).astype({"person": "str"})
 
 
 def _end_of_stay_around(rows: Rows, data: Context, times: np.ndarray) -> np.ndarray:
@@ -153,7 +132,7 @@ def when_billed(name: str) -> Field:
         own, named = time_of(name)(rows, data), in_a_visit(rows, data)
         ended = np.where(named, visit_end(rows, data), NO_TIME)
         if not named.all():
-            ended[~named] = _end_of_stay_around(data.narrow(rows, ~named), data, own[~named])
+            ended[~named] = _end_of_stay_around(rows.where(~named), data, own[~named])
         held_back = np.where(own == end_of_day(ended), ended, np.fmax(own, ended))
         return np.where(named & np.isnat(ended), NO_TIME, held_back)
 

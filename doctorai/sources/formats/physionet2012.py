@@ -20,25 +20,8 @@ from ...errors import InputError
 from ..cells.rows import Rows
 from ..cells.times import NO_TIME, end_of_day
 from ..cells.values import per_row
-from doctorai.sources.formats.declarations import (
-    Context,
-    Field,
-    Rule,
-    Source,
-    TableSpec,
-    all_of,
-    among,
-    discharge,
-    either,
-    filled,
-    flagged,
-    keys,
-    named,
-    negation,
-    number,
-    spell,
-    text,
-)
+from . import fields as F
+from .declarations import Context, Field, Rule, Source, TableSpec
 from .measurements import Measurement, item_table, measurement_rule
 from ..schema import BIRTH, HOSPITAL_ADMISSION, ICU_ADMISSION
 from ..tables import File, FrameTable, Table, reading
@@ -120,20 +103,22 @@ def _discharged(rows: Rows, data: Context) -> np.ndarray:
 
 
 def _record_ids(data: Context) -> pd.Index:
-    return keys(next(data.rows("records", ["RecordID"])), "RecordID").categories
+    return F.keys(next(data.rows("records", ["RecordID"])), "RecordID").categories
 
 
 def _has_record(rows: Rows, data: Context) -> np.ndarray:
-    return keys(rows, "RecordID").isin(data.remember(_record_ids))
+    return F.keys(rows, "RecordID").isin(data.remember(_record_ids))
 
 
 def _given(parameter: str) -> Field:
-    return all_of(among("Parameter", parameter), negation(among("Value", "-1")))
+    return F.all_of(F.among("Parameter", parameter), F.negation(F.among("Value", "-1")))
 
 
 _MINUS_ONE = "a value of -1, for unknown"
-_UNKNOWN = {_MINUS_ONE: among("Value", "-1")}
-_unnamed = either(filled("Parameter"), spell("not one of the challenge's parameters"), spell("a blank parameter"))
+_UNKNOWN = {_MINUS_ONE: F.among("Value", "-1")}
+_unnamed = F.either(
+    F.filled("Parameter"), F.spell("not one of the challenge's parameters"), F.spell("a blank parameter")
+)
 _UNITS = {"1": "coronary care", "2": "cardiac surgery recovery", "3": "medical", "4": "surgical"}
 PHYSIONET2012 = Source(
     name="physionet2012",
@@ -146,7 +131,7 @@ PHYSIONET2012 = Source(
             files=r"set-[abc](?:/\d+)?",
             many=True,
             load=_load_records,
-            rest=either(among("Value", "-1"), spell(_MINUS_ONE), _unnamed),
+            rest=F.either(F.among("Value", "-1"), F.spell(_MINUS_ONE), _unnamed),
         ),
         "outcomes": TableSpec(
             "RecordID Length_of_stay In-hospital_death",
@@ -157,26 +142,30 @@ PHYSIONET2012 = Source(
         ),
     },
     rules=[
-        Rule(None, "records", spell(HOSPITAL_ADMISSION), _elapsed, where=among("Parameter", "RECORDID")),
-        Rule(None, "records", spell(ICU_ADMISSION), _elapsed, where=among("Parameter", "RECORDID")),
-        Rule(None, "records", spell(BIRTH), _born, where=_given("AGE"), once="birth"),
+        Rule(None, "records", F.spell(HOSPITAL_ADMISSION), _elapsed, where=F.among("Parameter", "RECORDID")),
+        Rule(None, "records", F.spell(ICU_ADMISSION), _elapsed, where=F.among("Parameter", "RECORDID")),
+        Rule(None, "records", F.spell(BIRTH), _born, where=_given("AGE"), once="birth"),
         Rule(
-            None, "records", named("Value", {"0": "GENDER//F", "1": "GENDER//M"}), where=_given("GENDER"), once="gender"
+            None,
+            "records",
+            F.named("Value", {"0": "GENDER//F", "1": "GENDER//M"}),
+            where=_given("GENDER"),
+            once="gender",
         ),
         Rule(
             None,
             "records",
-            spell("ICU_TYPE//{unit}", unit=named("Value", _UNITS)),
+            F.spell("ICU_TYPE//{unit}", unit=F.named("Value", _UNITS)),
             where=_given("ICUTYPE"),
             once="unit",
         ),
-        measurement_rule("records", text("Parameter"), number("Value"), _elapsed, _ITEMS, **_UNKNOWN),
+        measurement_rule("records", F.text("Parameter"), F.number("Value"), _elapsed, _ITEMS, **_UNKNOWN),
         Rule(
             None,
             "outcomes",
-            discharge(flagged("In-hospital_death")),
+            F.discharge(F.flagged("In-hospital_death")),
             _discharged,
-            unless={"no record of the stay": negation(_has_record)},
+            unless={"no record of the stay": F.negation(_has_record)},
             needs=["records"],
             time_may_be_unknown=True,
         ),

@@ -12,29 +12,8 @@ import pandas as pd
 
 from ..cells.rows import Rows
 from ..cells.values import recode
-from doctorai.sources.formats.declarations import (
-    Context,
-    Field,
-    Rule,
-    Source,
-    TableSpec,
-    among,
-    as_written,
-    at,
-    bare_code,
-    discharge,
-    either,
-    filled,
-    first_known,
-    matches,
-    negation,
-    number,
-    of,
-    spell,
-    text,
-    upper,
-    within,
-)
+from . import fields as F
+from .declarations import Context, Field, Rule, Source, TableSpec
 from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION
 
 # %% ../../../nbs/sources/formats/synthea.ipynb #b7fa534f
@@ -51,18 +30,19 @@ def _system(rows: Rows, data: Context) -> pd.Categorical:
 
 
 def _coded(kind: str, table: str, prefix: str, usual_system: str, time: Field) -> Rule:
-    system = either(filled("system"), _system, spell(usual_system))
-    code = either(matches("system", r".*ICD\W?(?:9|10)"), bare_code("code"), text("code"))
-    spelled = spell(prefix + "//{system}//{code}", system=system, code=code)
-    return Rule(kind, table, spelled, time, description=text("description"))
+    system = F.either(F.filled("system"), _system, F.spell(usual_system))
+    code = F.either(F.matches("system", r".*ICD\W?(?:9|10)"), F.bare_code("code"), F.text("code"))
+    spelled = F.spell(prefix + "//{system}//{code}", system=system, code=code)
+    return Rule(kind, table, spelled, time, description=F.text("description"))
 
 # %% ../../../nbs/sources/formats/synthea.ipynb #9a06aeca
 _EVENT = "patient encounter code"
-_is_stay = among("encounterclass", "INPATIENT")
-_died = within(of("patients", "id", at("deathdate"), by="patient"), at("start"), at("stop"))
-_is_number = among("type", "NUMERIC")
-_observed = spell(
-    "{kind}//LOINC//{code}//{units:UNK}", kind=either(among("category", "VITAL-SIGNS"), spell("VITAL"), spell("LAB"))
+_is_stay = F.among("encounterclass", "INPATIENT")
+_died = F.within(F.of("patients", "id", F.at("deathdate"), by="patient"), F.at("start"), F.at("stop"))
+_is_number = F.among("type", "NUMERIC")
+_observed = F.spell(
+    "{kind}//LOINC//{code}//{units:UNK}",
+    kind=F.either(F.among("category", "VITAL-SIGNS"), F.spell("VITAL"), F.spell("LAB")),
 )
 SYNTHEA = Source(
     name="synthea",
@@ -77,33 +57,33 @@ SYNTHEA = Source(
         "observations": TableSpec(f"{_EVENT} date value type", "units category description", "encounter"),
     },
     rules=[
-        Rule(None, "patients", spell(BIRTH), as_written("birthdate"), where=filled("birthdate"), once="birth"),
-        Rule(None, "patients", spell(DEATH), at("deathdate"), where=filled("deathdate"), once="death"),
-        Rule(None, "patients", spell("GENDER//{gender}", gender=upper("gender")), once="gender"),
-        Rule(None, "patients", spell("RACE//{race}", race=upper("race")), once="race"),
-        Rule(None, "encounters", spell(HOSPITAL_ADMISSION), at("start"), where=_is_stay),
-        Rule(None, "encounters", discharge(_died), at("stop"), where=_is_stay),
-        _coded("diagnoses", "conditions", "DIAGNOSIS", "SNOMED", at("start")),
-        _coded("procedures", "procedures", "PROCEDURE", "SNOMED", first_known(at("start"), at("date"))),
-        _coded("medications", "medications", "MEDICATION", "RXNORM", at("start")),
+        Rule(None, "patients", F.spell(BIRTH), F.as_written("birthdate"), where=F.filled("birthdate"), once="birth"),
+        Rule(None, "patients", F.spell(DEATH), F.at("deathdate"), where=F.filled("deathdate"), once="death"),
+        Rule(None, "patients", F.spell("GENDER//{gender}", gender=F.upper("gender")), once="gender"),
+        Rule(None, "patients", F.spell("RACE//{race}", race=F.upper("race")), once="race"),
+        Rule(None, "encounters", F.spell(HOSPITAL_ADMISSION), F.at("start"), where=_is_stay),
+        Rule(None, "encounters", F.discharge(_died), F.at("stop"), where=_is_stay),
+        _coded("diagnoses", "conditions", "DIAGNOSIS", "SNOMED", F.at("start")),
+        _coded("procedures", "procedures", "PROCEDURE", "SNOMED", F.first_known(F.at("start"), F.at("date"))),
+        _coded("medications", "medications", "MEDICATION", "RXNORM", F.at("start")),
         Rule(
             "measurements",
             "observations",
             _observed,
-            at("date"),
-            {"numeric_value": number("value"), "unit": text("units")},
+            F.at("date"),
+            {"numeric_value": F.number("value"), "unit": F.text("units")},
             where=_is_number,
-            unless={"a yearly score of the simulator's": among("code", "QALY", "DALY", "QOLS")},
-            description=text("description"),
+            unless={"a yearly score of the simulator's": F.among("code", "QALY", "DALY", "QOLS")},
+            description=F.text("description"),
         ),
         Rule(
             "other",
             "observations",
-            spell("OBSERVATION//LOINC//{code}//{value:UNK}"),
-            at("date"),
-            where=negation(_is_number),
-            unless={"a cause of death": among("code", "69453-9"), "an address": among("code", "56799-0")},
-            description=spell("{description}: {value:UNK}"),
+            F.spell("OBSERVATION//LOINC//{code}//{value:UNK}"),
+            F.at("date"),
+            where=F.negation(_is_number),
+            unless={"a cause of death": F.among("code", "69453-9"), "an address": F.among("code", "56799-0")},
+            description=F.spell("{description}: {value:UNK}"),
         ),
     ],
     synthetic=True,

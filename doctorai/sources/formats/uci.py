@@ -9,27 +9,9 @@ __all__ = ['UCI']
 import pandas as pd
 
 from ..cells.values import recode
-from doctorai.sources.formats.declarations import (
-    Field,
-    Rule,
-    Source,
-    TableSpec,
-    all_of,
-    among,
-    discharge,
-    either,
-    filled,
-    id_in,
-    known,
-    named,
-    negation,
-    number,
-    spell,
-    upper,
-)
-from doctorai.sources.schema import (
-    HOSPITAL_ADMISSION,
-)
+from . import fields as F
+from .declarations import Field, Rule, Source, TableSpec
+from ..schema import HOSPITAL_ADMISSION
 
 # %% ../../../nbs/sources/formats/uci.ipynb #0d266914
 def _restored(codes: pd.Index) -> pd.Index:
@@ -38,19 +20,19 @@ def _restored(codes: pd.Index) -> pd.Index:
 
 
 def _given(column: str, *absent: str) -> Field:
-    return all_of(filled(column), negation(among(column, "?", *absent)))
+    return F.all_of(F.filled(column), F.negation(F.among(column, "?", *absent)))
 
 
 def _rule(kind: str | None, code: Field, where: Field | None = None, **values: Field) -> Rule:
-    return Rule(kind, "diabetic_data", code, number("encounter_id"), values, where)
+    return Rule(kind, "diabetic_data", code, F.number("encounter_id"), values, where)
 
 
 def _fact(name: str, code: Field) -> Rule:
-    return Rule(None, "diabetic_data", code, where=_given(name), once=name, first_by=number("encounter_id"))
+    return Rule(None, "diabetic_data", code, where=_given(name), once=name, first_by=F.number("encounter_id"))
 
 
 def _diagnosis(column: str) -> Rule:
-    code = spell("DIAGNOSIS//ICD//9//{code}", code=lambda rows, data: recode(rows.text(column), _restored))
+    code = F.spell("DIAGNOSIS//ICD//9//{code}", code=lambda rows, data: recode(rows.text(column), _restored))
     return _rule("diagnoses", code, _given(column))
 
 # %% ../../../nbs/sources/formats/uci.ipynb #1bd12196
@@ -77,8 +59,8 @@ _HOME, _DIED_IN_HOSPITAL, _DIED_ELSEWHERE = "1", ("11", "20"), ("19", "21")
 
 
 def _numbered(prefix: str, column: str, names: dict[str, str], *absent: str) -> Rule:
-    name = named(column, {one: name for name, numbers in names.items() for one in numbers.split()})
-    code = spell(prefix + "//{name}", name=either(known(name), name, id_in(column)))
+    name = F.named(column, {one: name for name, numbers in names.items() for one in numbers.split()})
+    code = F.spell(prefix + "//{name}", name=F.either(F.known(name), name, F.id_in(column)))
     return _rule("other", code, _given(column, *absent))
 
 # %% ../../../nbs/sources/formats/uci.ipynb #8990d045
@@ -106,17 +88,20 @@ UCI = Source(
         )
     },
     rules=[
-        _fact("gender", named("gender", {"FEMALE": "GENDER//F", "MALE": "GENDER//M"})),
-        _fact("race", spell("RACE//{race}", race=upper("race"))),
-        _rule(None, spell(HOSPITAL_ADMISSION)),
-        _rule(None, discharge(among("discharge_disposition_id", *_DIED_IN_HOSPITAL))),
+        _fact("gender", F.named("gender", {"FEMALE": "GENDER//F", "MALE": "GENDER//M"})),
+        _fact("race", F.spell("RACE//{race}", race=F.upper("race"))),
+        _rule(None, F.spell(HOSPITAL_ADMISSION)),
+        _rule(None, F.discharge(F.among("discharge_disposition_id", *_DIED_IN_HOSPITAL))),
         *map(_diagnosis, _DIAGNOSES),
-        *(_rule("medications", spell(f"MEDICATION//{drug}"), _given(drug, "NO")) for drug in _DRUGS),
-        *(_rule("measurements", spell(f"LAB//{lab}//{{{lab}}}"), _given(lab, "NONE")) for lab in _LABS),
-        *(_rule("measurements", spell(f"STAY//{name}"), _given(name), numeric_value=number(name)) for name in _COUNTS),
-        *(_rule("other", spell(f"{prefix}//{{{column}}}"), _given(column)) for column, prefix in _WORDS.items()),
+        *(_rule("medications", F.spell(f"MEDICATION//{drug}"), _given(drug, "NO")) for drug in _DRUGS),
+        *(_rule("measurements", F.spell(f"LAB//{lab}//{{{lab}}}"), _given(lab, "NONE")) for lab in _LABS),
         *(
-            _rule("other", spell(f"DOSE//{drug}//{{way}}", way=upper(drug)), among(drug, "UP", "DOWN"))
+            _rule("measurements", F.spell(f"STAY//{name}"), _given(name), numeric_value=F.number(name))
+            for name in _COUNTS
+        ),
+        *(_rule("other", F.spell(f"{prefix}//{{{column}}}"), _given(column)) for column, prefix in _WORDS.items()),
+        *(
+            _rule("other", F.spell(f"DOSE//{drug}//{{way}}", way=F.upper(drug)), F.among(drug, "UP", "DOWN"))
             for drug in _DRUGS
         ),
         _numbered("ADMISSION_TYPE", "admission_type_id", _ADMISSION_TYPES),

@@ -10,9 +10,8 @@ from scipy.special import expit
 import doctorai as dai
 from benchmarks.common import SHARED, Figure, timed
 from doctorai.data.batches.samples import batches_of
-from doctorai.explain.importance import global_importance
+from doctorai.explain.importance import global_importance, permutation_importance
 from doctorai.explain.methods import attribute
-from doctorai.explain.permutation import permutation_importance
 from doctorai.explain.prediction import explain_prediction
 from doctorai.training.neural.learner import build_learner
 from doctorai.training.registry import explainers_of

@@ -13,30 +13,15 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from itertools import takewhile
-from typing import Any, NoReturn
+from typing import Any
 
 import doctorai
 from .data.tasks import TASKS
-from .errors import InputError, refuse_unknown
+from .errors import InputError, Parser
 from .training.registry import MODELS
 from .workflows.settings import NOTE_MODELS
 
 # %% ../nbs/cli.ipynb #9db9869e
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self.get_default("function"):  # A command's own parser
-            given = (word.partition("=")[0] for word in takewhile("--".__ne__, args) if word.startswith("--"))
-            try:
-                refuse_unknown(given, self._option_string_actions, self.prog)
-            except InputError as error:
-                self.exit(2, f"{error}\n")
-        return super().parse_known_args(args, namespace)
-
-
 class _Columns(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, namespace: Any, pair: Any, option: str | None = None) -> None:
         ours, _, theirs = pair.partition("=")
@@ -100,7 +85,7 @@ def _add_use(parser: argparse.ArgumentParser, folder: str) -> None:
 # %% ../nbs/cli.ipynb #7f201e8f
 def build_parser() -> argparse.ArgumentParser:
     "The parser of every command."
-    parser = _Parser("doctorai", description=doctorai.__doc__, epilog="Research software, not a medical device.")
+    parser = Parser("doctorai", description=doctorai.__doc__, epilog="Research software, not a medical device.")
     parser.add_argument("--version", action="version", version=f"doctorai {doctorai.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 

@@ -21,9 +21,14 @@ from doctorai.data.events.timeline import Timeline
 from doctorai.evaluation.calibration.calibrators import Calibrator
 from doctorai.explain.attention import attention_maps
 from doctorai.explain.gradients import integrated_gradients
-from doctorai.explain.importance import cohort_contributions, global_importance
+from doctorai.explain.importance import (
+    cohort_contributions,
+    draw_donors,
+    global_importance,
+    permutation_importance,
+    swapped,
+)
 from doctorai.explain.methods import attribute
-from doctorai.explain.permutation import draw_donors, permutation_importance, swapped
 from doctorai.explain.plots import plot_attention, plot_contributions, plot_explanation
 from doctorai.explain.prediction import explain_prediction, feature_totals
 from doctorai.explain.trees import tree_shap

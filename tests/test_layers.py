@@ -18,8 +18,8 @@ from doctorai.models.dropout import LockedDropout
 from doctorai.models.embedding import Scaler, TanhEmbedding, fill_forward
 from doctorai.models.gru import WeightDropGRU, fast_gru, packing_of, stock_gru
 from doctorai.models.losses import NextVisitLoss
+from doctorai.models.outcomes import DECAYS, summarise
 from doctorai.models.scores import multi_hot
-from doctorai.models.summaries import DECAYS, summarise
 from doctorai.training.neural.hardware import MixedPrecision
 
 all_lengths = st.lists(st.integers(1, 7), min_size=1, max_size=6)

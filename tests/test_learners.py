@@ -13,7 +13,7 @@ from torch import nn
 import doctorai as dai
 from doctorai.data.events.timeline import Timeline
 from doctorai.training.model import DriftWarning
-from doctorai.training.neural.optimizer import FusedAdam
+from doctorai.training.neural.learner import FusedAdam
 
 KINDS = {
     "gru": small_gru,

@@ -3,15 +3,19 @@
 import inspect
 import subprocess
 import sys
+from dataclasses import asdict
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from fastcore.docments import docments
 from helpers import SMALL, fitted_trees, same_weights, ward
 from torch import nn
 
 import doctorai as dai
+from doctorai.data.storage import task_from_json
+from doctorai.data.tasks import TASK_KINDS
 from doctorai.models.network import Encoder
 from doctorai.targets.registry import TARGETS, target_of
 from doctorai.training import registry
@@ -174,3 +178,51 @@ def test_starting_from_a_model_leaves_the_shared_task_alone(tmp_path):
 def test_the_targets_import_no_learning_library():
     code = "import sys, doctorai.targets.registry; sys.exit(bool({'torch', 'xgboost'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("mode", TARGETS)
+def test_a_task_is_found_by_its_saved_name(mode):
+    task = data_of(mode)[2].task
+    saved = asdict(task)
+    assert type(task_from_json(saved)) is type(task) is TASK_KINDS[saved.pop("name")].load()
+    assert type(task_from_json(saved)) is type(task)
+    with pytest.raises(dai.InputError, match="no task of the kind 'later'; upgrade"):
+        task_from_json(saved | {"name": "later"})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"epoch": 1}, "train has no option 'epoch'; did you mean 'epochs'?"),
+        ({"modle": "gru"}, "did you mean 'model'?"),
+        ({"notes": "conv"}, "--notes is for outcomes; add --task or --labels."),
+        ({"task": "mortality", "group": "ccs"}, "--group is for next visits; leave it out."),
+        ({"task": "mortality", "model": "xgboost", "notes": "mean"}, "--notes is for networks"),
+    ],
+)
+def test_train_refuses_a_wrong_option_before_it_reads_or_writes(options, message, tmp_path):
+    with pytest.raises(dai.InputError) as error:
+        dai.train("absent.csv", tmp_path / "model", **options)
+    assert message in str(error.value) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("--epoch", "--epochs"), ("--modle=gru", "--model"), ("--ou", "--out")])
+def test_the_command_line_names_the_nearest_option(typed, meant, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        dai.main(["train", "absent.csv", typed, "1"])
+    assert capsys.readouterr().err == f"doctorai train has no option {typed.split('=')[0]!r}; did you mean {meant!r}?\n"
+
+
+def test_a_question_that_predict_declines_gets_no_figure():
+    events = dai.synthetic_events(60)
+    learn, dead = dai.retain_learner(dai.next_visit_dls(events), embedding_size=8), events["subject_id"].iloc[0]
+    death = pd.DataFrame({"subject_id": [dead], "time": events["time"].max(), "code": "MEDS_DEATH"})
+    events = pd.concat([events, death], ignore_index=True)
+    declined = learn.predict(events).dropna(subset="reason")[["subject_id", "reason"]].to_numpy().tolist()
+    assert [subject for subject, _ in declined] == [dead]
+    for table in (dai.prediction_spread(learn, events, top=2, draws=3), dai.attention_weights(learn, events)):
+        is_declined, figures = table["subject_id"] == dead, table.drop(columns=["subject_id", "reason"])
+        assert table.loc[is_declined, ["subject_id", "reason"]].to_numpy().tolist() == declined
+        assert figures[is_declined].isna().all(axis=None) and figures[~is_declined].notna().all(axis=None)
+    is_empty = dai.patient_embeddings(learn, events).isna().all(axis=1)
+    assert is_empty.index[is_empty].tolist() == [dead]

@@ -132,14 +132,11 @@ class Task:
         "New events, of the kinds that the model learnt from. Without one of them its answers would be wrong."
         if data is None and self.layout.known_codes:
             raise InputError(f"The model learnt from events, such as {examples(self.layout.known_codes)}; give DATA.")
-        events = (
-            None
-            if data is None
-            else read_events(
-                data, kinds=kinds_among(data, self.kinds, even_empty=bool(self.gaps)), conventions=self.reading
-            )
-        )
-        found = self.kinds if events is None else events.attrs.get("kinds", self.kinds)
+        if data is None:
+            return None
+        kinds = kinds_among(data, self.kinds, even_empty=bool(self.gaps))
+        events = read_events(data, kinds=kinds, conventions=self.reading)
+        found = events.attrs.get("kinds", self.kinds)
         if lacking := [kind for kind in self.kinds if kind not in found]:
             raise InputError(
                 f"The model learnt from {lacking[0]} too and these events were read without them; read or prepare "

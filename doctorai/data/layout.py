@@ -218,9 +218,8 @@ class Layout:
         if self.numbers:
             known = _means(subject, number, np.zeros(len(rows)), value, numbers.shape).tocoo()
             numbers[known.row, known.col] = known.data
-        features = (
-            np.array([steps.features[name] for name in self.features], np.float32).reshape(-1, len(steps.subject)).T
-        )
+        features = np.array([steps.features[name] for name in self.features], np.float32)
+        features = features.reshape(-1, len(steps.subject)).T
         return np.hstack([flags[steps.subject], numbers[steps.subject], features], dtype=np.float32)
 
     def refuse_unknown_codes(self, timeline: Timeline, steps: Steps) -> None:

@@ -17,8 +17,7 @@ from fastai.data.load import DataLoader
 from fastai.torch_core import to_device
 
 from .batches.padding import with_padded_form
-from .batches.sampler import ordered_batches, training_batches
-from .batches.samples import Samples
+from .batches.samples import Samples, ordered_batches, training_batches
 from .cohort import Cohort, Task
 from .next_visit import next_visit_cohort
 from .outcomes import outcome_cohort

@@ -16,14 +16,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .batches.sampler import ordered_batches
-from .batches.samples import Samples
+from .batches.samples import Samples, ordered_batches
 from .cohort import Cohort, Encoded, Task, attributes_of
 from .events.spellings import one_spelling
 from .events.timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits
 from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
-from .questions.moments import DIED
-from .questions.needs import fit_gaps
+from .questions.needs import DIED, fit_gaps
 from .splits import SplitRule, patients_of
 from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, owners, ranges
 from ..errors import InputError, examples

@@ -27,11 +27,10 @@ from doctorai.data.notes import (
     refuse_unknown_entities,
     untimely_summaries,
 )
-from .questions.billing import is_own_billing
-from .questions.moments import DIED, deaths_by, fit_moment, moment_at, other_moments
-from .questions.needs import fit_gaps, fit_ranges
+from .questions.needs import DIED, deaths_by, fit_gaps, fit_moment, fit_ranges, moment_at, other_moments
 from doctorai.data.questions.stays import (
     READY_TASKS,
+    is_own_billing,
     starts_in_icu,
     stays_at,
     stays_to_predict,

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ..data.batches.samples import Samples
 from ..data.vocabulary import owners
 from .gradients import differentiable, integrated_gradients, log_odds
-from .inputs import Attribution
+from .methods import Attribution
 from ..models.network import Network
 from ..models.retain import Retain, RetainAttention, steps_before
 from ..training.neural.predictor import NetworkPredictor

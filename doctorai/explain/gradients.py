@@ -20,7 +20,7 @@ from ..data.batches.padding import with_padded_form
 from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Task
 from ..data.vocabulary import offsets_of, owners
-from .inputs import Attribution, attribution_of, inputs_of, names_of
+from .methods import Attribution, attribution_of, inputs_of, names_of
 from ..models.scores import CodeScores
 from ..training.neural.predictor import NetworkPredictor
 

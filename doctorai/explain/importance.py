@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['MOST_PATIENTS', 'FEWEST_PATIENTS', 'MOST_STEPS', 'feature_counts', 'ranking', 'samples_of', 'labels_to_explain',
-           'cohort_contributions', 'mean_importance', 'global_importance']
+           'cohort_contributions', 'mean_importance', 'global_importance', 'draw_donors', 'swapped',
+           'permutation_importance']
 
 # %% ../../nbs/explain/importance.ipynb #5911fcf1
 from dataclasses import replace
@@ -16,11 +17,11 @@ from scipy.sparse import csr_array
 
 from ..data.batches.samples import Samples, batches_of
 from ..data.layout import Layout
-from ..data.vocabulary import bags_of, owners
+from ..data.vocabulary import bags_of, offsets_of, owners
 from ..errors import InputError, examples
+from ..evaluation.metrics.figures import headline_names, higher_is_better, metric
 from ..evaluation.wording import SMALL_CELL
-from .inputs import KINDS, LENGTH, names_of
-from .methods import attribute, choose_method
+from .methods import KINDS, LENGTH, attribute, choose_method, names_of
 from ..sources.codes import describe_codes
 from ..training.model import Model
 from ..training.registry import METHODS
@@ -130,3 +131,92 @@ def global_importance(
     what = "the prediction" if label is not None or len(task.labels) == 1 else f"the likeliest {task.noun}"
     n, method = contributions.attrs["samples"], contributions.attrs["method"]
     return ranking(mean_importance(contributions), f"how far each moves {what}, on average in {n:,} records ({method})")
+
+# %% ../../nbs/explain/importance.ipynb #9e226ea6
+def draw_donors(lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    "For each sample another, as long or nearly. Each gives once."
+    order, donors = np.lexsort((rng.random(len(lengths)), lengths)), np.arange(len(lengths))
+    n_pairs = len(order) // 2
+    first, second = order[: 2 * n_pairs].reshape(n_pairs, 2).T
+    donors[first], donors[second] = second, first
+    return donors
+
+
+def _with_column(array: csr_array, column: int, source: np.ndarray) -> csr_array:
+    "`array`, with `column` taken from the rows `source`. Stored zeros and the order within a row are kept."
+    given = array[source.clip(0)]
+    row, given_row = owners(array.indptr), owners(given.indptr)
+    kept, taken = array.indices != column, (given.indices == column) & (source[given_row] >= 0)
+    row = np.concatenate([row[kept], given_row[taken]])
+    order = np.argsort(row, kind="stable")
+    data = np.concatenate([array.data[kept], given.data[taken]])[order]
+    indices = np.concatenate([array.indices[kept], given.indices[taken]])[order]
+    return csr_array((data, indices, offsets_of(np.bincount(row, minlength=array.shape[0]))), array.shape)
+
+
+def swapped(samples: Samples, part: str, column: int, donors: np.ndarray) -> Samples:
+    "The samples, each with its donor's values of one feature. `part` and `column` are as in `inputs_of`."
+    holder = "per_step" if part in samples.per_step else "per_sample"
+    array, source, nearest = getattr(samples, holder)[part], donors, donors
+    if holder == "per_step":
+        sample = owners(samples.offsets)
+        source = np.arange(len(sample)) + (samples.offsets[donors + 1] - samples.offsets[1:])[sample]
+        nearest = np.maximum(source, samples.offsets[donors][sample])
+        source = np.where(source == nearest, source, -1)
+    if isinstance(array, csr_array):
+        changed = _with_column(array, column, source)
+    else:
+        changed, columns = array.copy(), (column,) * (array.ndim - 1)
+        changed[:, *columns] = array[nearest, *columns]
+        if part == "gaps":
+            changed[samples.offsets[:-1]] = 0
+    return replace(samples, **{holder: getattr(samples, holder) | {part: changed}})
+
+# %% ../../nbs/explain/importance.ipynb #692ba71c
+def _shuffled(samples: Samples, layout: Layout, part: str, column: int, donors: np.ndarray) -> Samples:
+    "As `swapped`, but flags that exclude each other move together, so that nobody gets two or none."
+    is_choice, columns = layout.scales.get("flag_is_choice", []), [column]
+    if part == "static" and column < len(is_choice) and is_choice[column]:
+        kinds = [flag.partition("//")[0] for flag in layout.flags]
+        columns = [other for other, kind in enumerate(kinds) if kind == kinds[column]]
+    for each in columns:
+        samples = swapped(samples, part, each, donors)
+    return samples
+
+
+def permutation_importance(
+    model: Any,  # A learner or a loaded model
+    samples: Samples | str = "valid",  # With their answers; or the name of one of the learner's splits
+    features: int | list[str] = 20,  # Their names, or how many of the first by `global_importance`
+    name: str | None = None,  # Of the metric; by default the task's first headline
+    repeats: int = 3,  # Each costs one pass over the samples for each feature
+    seed: int = 0,
+) -> pd.DataFrame:
+    "How much the metric worsens when each feature is shuffled between patients, and the `spread` over repeats."
+    samples, model = samples_of(model, samples), model_of(model)
+    if len(samples) < 2 or not samples.targets:
+        raise InputError("Permutation importance needs patients with known answers; pass a split that has some.")
+    if repeats < 1 or (isinstance(features, int) and features < 1):
+        raise InputError(f"features is {features} and repeats is {repeats}; give 1 or more of each.")
+    table = feature_counts(samples, model.task.layout).query("part != 'offsets'")
+    if isinstance(features, int):
+        table = global_importance(model, samples, seed=seed)[["kind", "feature"]].merge(table).head(features)
+    else:
+        features = [features] if isinstance(features, str) else list(features)
+        if unknown := sorted(set(features) - set(table["feature"])):
+            raise InputError(f"Few or none have {examples(unknown)}; name features such as {examples(table.feature)}.")
+        table = table[table["feature"].isin(features)]
+    intact, rng = model.predictions(samples), np.random.default_rng(seed)
+    name = name or headline_names(intact)[0]
+    if np.isnan(whole := metric(intact, name)):
+        raise InputError(f"{name} is undefined for these patients; choose another metric or a larger split.")
+    donors = [draw_donors(samples.lengths, rng) for _ in range(repeats)]
+    scores = [
+        metric(model.predictions(_shuffled(samples, model.task.layout, part, column, its_donors)), name)
+        for part, column in zip(table["part"], table["column"], strict=True)
+        for its_donors in donors
+    ]
+    losses = pd.DataFrame((whole - np.reshape(scores, (-1, repeats))) * (1 if higher_is_better(name) else -1))
+    table = table[["kind", "feature"]].reset_index(drop=True)
+    table = table.assign(importance=losses.mean(axis=1), spread=losses.std(axis=1))
+    return ranking(table, f"how much {name} worsens when each is shuffled between patients")

@@ -17,8 +17,7 @@ from ..data.events.timeline import DAY, Timeline, time_column
 from ..data.questions.windows import duration
 from ..errors import InputError, examples
 from .importance import labels_to_explain
-from .inputs import NO_STEP
-from .methods import attribute, choose_method
+from .methods import NO_STEP, attribute, choose_method
 from ..sources.ids import id_key, keyed
 from ..sources.labels import read_labels
 from ..training.model import Model

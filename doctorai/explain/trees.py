@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 
 from ..data.batches.samples import Batch, Samples
 from ..data.layout import Layout
-from .inputs import AGE, GAP, LENGTH, NO_STEP, Attribution, attribution_of, inputs_of
+from .methods import AGE, GAP, LENGTH, NO_STEP, Attribution, attribution_of, inputs_of
 from ..training.features import SUMMARIES, feature_table, features_of
 from ..training.trees.predictor import TreePredictor
 

@@ -47,17 +47,11 @@ class HistoryTerm(nn.Module):
         self.by_state = nn.Linear(hidden_size, len(features))
 
     def forward(self, hidden: Tensor, row: Tensor, batch: dict[str, Tensor]) -> Tensor:
-        count, ago = (
-            batch["history_counts"].clamp(max=COUNT_BUCKETS[-1]),
-            batch["history_ago"].clamp(max=AGO_BUCKETS[-1]),
-        )
-        bucket, n_buckets = (
-            self.bucket_of.index_select(0, ago.add_(count, alpha=AGO_BUCKETS[-1] + 1)),
-            self.features.shape[1],
-        )
-        by_label = (
-            (self.by_label @ self.features).view(-1).gather(0, bucket.add(batch["history_labels"], alpha=n_buckets))
-        )
+        count = batch["history_counts"].clamp(max=COUNT_BUCKETS[-1])
+        ago = batch["history_ago"].clamp(max=AGO_BUCKETS[-1])
+        bucket = self.bucket_of.index_select(0, ago.add_(count, alpha=AGO_BUCKETS[-1] + 1))
+        n_buckets, labels = self.features.shape[1], batch["history_labels"]
+        by_label = (self.by_label @ self.features).view(-1).gather(0, bucket.add(labels, alpha=n_buckets))
         by_state = (self.by_state(hidden) @ self.features).view(-1).gather(0, bucket.add(row, alpha=n_buckets))
         boosts = by_label + by_state
         return boosts * batch["history_weights"] if "history_weights" in batch else boosts
@@ -104,10 +98,8 @@ class GapHead(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         estimate, below, above = self.linear(hidden).float().unbind(1)
-        return (
-            torch.stack([estimate, estimate - F.softplus(below), estimate + F.softplus(above)], 1)
-            + self.typical_log_gap
-        )
+        ends = estimate - F.softplus(below), estimate + F.softplus(above)
+        return torch.stack([estimate, *ends], 1) + self.typical_log_gap
 
 # %% ../../nbs/models/heads.ipynb #236975a2
 COMMON_LABELS, COMMON_CASES = 256, 200

@@ -66,9 +66,8 @@ class Retain(Encoder):
     @classmethod
     def defaults(cls, task: Task) -> Architecture:
         linear = {"skip": False, "history": False, "summaries": False, "pooling": ("last",)}
-        return (
-            WeightDropGRU.defaults(task) | linear | {"hidden_sizes": (64,), "reach": head_of(task).reach or MAX_STEPS}
-        )
+        reach = head_of(task).reach or MAX_STEPS
+        return WeightDropGRU.defaults(task) | linear | {"hidden_sizes": (64,), "reach": reach}
 
     @classmethod
     def network(cls, task: Task, architecture: Architecture) -> Network:

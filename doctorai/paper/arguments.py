@@ -10,14 +10,11 @@ import argparse
 import math
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
+
+from ..errors import Parser
 
 # %% ../../nbs/paper/arguments.ipynb #cb7a494f
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
-
-
 def _within(kind: type, least: float, limit: float = math.inf) -> Callable[[str], Any]:
     def number(text: str) -> Any:
         if not least <= (value := kind(text)) < limit:
@@ -74,7 +71,7 @@ def _add_train(add: Callable[..., Any]) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     "The parser of `doctorai paper`."
-    parser = _Parser("doctorai paper", description="The 2016 Doctor AI program's arguments and files.")
+    parser = Parser("doctorai paper", description="The 2016 Doctor AI program's arguments and files.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_train(_command(commands, "train", "train", "train the paper's model on pickled patients"))
     add = _command(commands, "test", "score", "print the recall and R² of an .npz model")

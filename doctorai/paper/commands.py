@@ -24,13 +24,7 @@ from ..errors import InputError, examples
 from ..evaluation.metrics.figures import metric
 from ..evaluation.predictions import Predictions
 from ..files import in_use
-from doctorai.paper.files import (
-    read_npz,
-    read_patients,
-    read_vectors,
-    refuse_to_lose_other_than_weights,
-    write_npz,
-)
+from .files import read_npz, read_patients, read_vectors, refuse_to_lose_other_than_weights, write_npz
 from .network import PaperArchitecture, PaperLoss, PaperNetwork, adadelta
 from ..sources.groups import CodeGroups
 from ..training.model import Model

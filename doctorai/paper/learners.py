@@ -4,25 +4,39 @@
 
 # %% auto #0
 __all__ = ['PAPER_BATCH', 'PAPER_EPOCHS', 'RecentVisits', 'PaperOptions', 'paper_learner', 'fit_paper', 'logistic_learner',
-           'mlp_learner']
+           'mlp_learner', 'paper_protocol']
 
 # %% ../../nbs/paper/learners.ipynb #5e16df54
 from collections.abc import Sequence
+from itertools import product
 from typing import Annotated, Any, Unpack, cast
 
+import pandas as pd
 import torch
 from fastai.optimizer import OptimWrapper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.cohort import Cohort
-from ..data.loaders import CohortLoaders
+from ..data.loaders import CohortLoaders, next_visit_dls
+from ..data.next_visit import NextVisitTask
 from ..errors import InputError
+from ..evaluation.metrics.figures import metric
+from ..evaluation.predictions import Predictions
 from ..models.retain import steps_before
 from .network import PaperLoss, PaperNetwork, adadelta
-from ..training.neural.learner import NetworkLearner, encoder_learner, fit_network, network_learner
+from doctorai.training.neural.learner import (
+    NetworkLearner,
+    default_epochs,
+    encoder_learner,
+    fit_network,
+    gru_learner,
+    network_learner,
+)
 from ..training.neural.options import Start, Training, named_options
 from ..training.registry import Run
+from ..workflows.inputs import read_inputs, with_kinds
+from ..workflows.settings import Reading, Settings
 
 # %% ../../nbs/paper/learners.ipynb #42948fba
 class RecentVisits(nn.Module):
@@ -118,3 +132,40 @@ def mlp_learner(
 ) -> NetworkLearner:
     "A learner for an MLP with one hidden layer, on the last five visits: `lr` is 0.002 and `wd` 0.3."
     return _recent_visits_learner(dls, seed, hidden_size, {"lr": 2e-3, "wd": 0.3, **options})
+
+# %% ../../nbs/paper/learners.ipynb #0131b36a
+def _recalls(predictions: Predictions) -> dict[str, float]:
+    return {f"recall@{k}": metric(predictions, f"recall@{k}") for k in (10, 20, 30)}
+
+
+def _scores(learn: NetworkLearner, fit: str, epochs: int) -> dict[str, float]:
+    with learn.no_bar(), learn.no_logging():
+        getattr(learn, fit)(epochs)
+    gaps = {"R²": metric(learn.gap_predictions("test"), "r2")} if learn.predictor().predicts_gaps else {}
+    return _recalls(learn.predictions("test")) | gaps
+
+
+def paper_protocol(
+    data: Any,  # A MIMIC folder, or anything else that `read_events` takes
+    targets: Sequence[str] | None = None,  # As in `next_visit_dls`; by default diagnoses
+    group: Any = "icd3",  # Likewise
+    size: int = 200,  # Of the embedding and of each GRU layer; the MLP is ten times as wide
+    epochs: int = 20,  # For the paper's model
+    seed: int = 0,
+) -> pd.DataFrame:
+    "The paper's table, on the test patients."
+    kinds = NextVisitTask.kinds_for(Settings(targets=targets, epochs=epochs, seed=seed))
+    dls = next_visit_dls(read_inputs(data, None, with_kinds(data, Reading(), kinds))[0], group, targets)
+    if not len(dls.cohort["test"]):
+        raise InputError("No test patient has two visits, so there is nothing to score; give a larger cohort.")
+    ours, cycle = gru_learner(dls, seed, metrics=[]), ("fit_one_cycle", default_epochs(dls.cohort))
+    rows = {name: _recalls(predictions) for name, predictions in ours.baselines("test").items()}
+    rows["logistic"] = _scores(logistic_learner(dls, seed, metrics=[]), *cycle)
+    rows["MLP"] = _scores(mlp_learner(dls, seed, 10 * size, metrics=[]), *cycle)
+    for vectors, layers in product((None, "skip-gram"), (1, 2)):
+        sizes: Any = {"embedding_size": size, "hidden_sizes": [size] * layers}
+        learn = paper_learner(dls, seed, code_vectors=vectors, metrics=[], **sizes)
+        rows[f"RNN-{layers}" + (f", {vectors}" if vectors else "")] = _scores(learn, "fit", epochs)
+    rows["doctorai's GRU"] = _scores(ours, *cycle)
+    caption = f"{len(dls.cohort['test']):,} {'synthetic ' * dls.cohort.synthetic}test patients"
+    return pd.DataFrame(rows).T.rename_axis(columns=caption)

@@ -50,11 +50,9 @@ def _what(row: Any, step_name: str) -> str:
     if not row.steps:
         return f"{name}: {row.value:.4g}"
     largest = f"{row.value:.4g} " * (row.kind != "code") + f"in {_when(row, step_name)}"
-    return (
-        f"{name}: {largest}"
-        if row.steps == 1
-        else f"{name}: {row.steps} {step_name}s; most from {largest.removeprefix('in ')}"
-    )
+    if row.steps == 1:
+        return f"{name}: {largest}"
+    return f"{name}: {row.steps} {step_name}s; most from {largest.removeprefix('in ')}"
 
 
 def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['READY_TASKS', 'GAP', 'READMISSION_PERIOD', 'SECOND', 'hospital_stays', 'icu_stays', 'starts_in_icu',
-           'stays_to_predict', 'stays_at', 'unanswerable_stays', 'with_outcomes']
+           'stays_to_predict', 'stays_at', 'unanswerable_stays', 'with_outcomes', 'is_own_billing']
 
 # %% ../../../nbs/data/questions/stays.ipynb #3685341f
 from collections import Counter
@@ -12,11 +12,12 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from ..events.timeline import DAY, Timeline, start_of_day
+from ..events.timeline import DAY, Timeline, is_date, start_of_day
 from ..splits import is_mimic, is_shifted
 from ...errors import InputError
 from doctorai.sources.schema import (
     DEATH,
+    DIAGNOSIS,
     DIED_IN_HOSPITAL,
     HOSPITAL_ADMISSION,
     HOSPITAL_DISCHARGE,
@@ -182,3 +183,42 @@ def with_outcomes(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: 
     stays = stays.assign(outcome=outcome, too_short=end < stays["cut"] + GAP)
     stays = _without(stays, ~is_known, "stays whose end is not recorded", left_out)
     return _without(stays, stays["too_short"], "stays that ended in the window or the 6 hours after it", left_out)
+
+# %% ../../../nbs/data/questions/stays.ipynb #7527a6bb
+_STATED = (f"{DIAGNOSIS}//", "PROCEDURE//ICD//", "DRG//")
+_BILLED = r"(?i)(?:diag|(?:dx|condition|(?:ms|apr)?[-_]?drg|cpt4?|hcpcs|ccsr?|opcs4?|snomed)(?![a-z]))|.*(?<![a-z])icd"
+_SHAPED = r"(?i)[A-Z]\d[\dA-Z](?:\.?[\dA-Z]{1,4})?\.?(?:$|\W)|\d+(?:\.\d+)?(?:$|\s)|\d[\dA-Z]{6}$"
+_CHARTED = (
+    r"(?i)(?:medication|med|drug|rx|rxnorm|prescription|ndc|atc|infusion|labs?|loinc|vitals?|chart|notes?|"
+    r"admi\w*|transfer\w*|ward|unit|visit|age|gender|sex|race|ethnicity|insurance)\s*[/:_]"
+)
+
+
+def _names_match(timeline: Timeline, pattern: str) -> np.ndarray:
+    return np.asarray(pd.Index(timeline.code_names, dtype=object).str.match(pattern), bool)
+
+
+def is_own_billing(
+    timeline: Timeline,
+    rows: np.ndarray,  # Events that would be input
+    stays: pd.DataFrame,  # For each, the `visit`, `hospital_start` and `start` of the stay that is predicted, if any
+    which: str,  # "stated": those that built-in sources spell so; "any": all that may be; "undated": see below
+) -> np.ndarray:
+    "Which of `rows` may be billing codes of the very stay."
+    code, time, stay = timeline.code[rows], timeline.time[rows], stays["visit"].to_numpy()
+    admitted = np.fmin(stays["start"], stays["hospital_start"]).to_numpy()
+    is_own = time >= start_of_day(admitted)
+    if timeline.visit is not None:
+        visit, is_admission = timeline.visit[rows], timeline.is_kind(HOSPITAL_ADMISSION, ICU_ADMISSION)
+        is_own = np.where(
+            (stay >= 0) & np.isin(visit, timeline.visit[is_admission]) & (visit >= 0), visit == stay, is_own
+        )
+    if which == "stated":
+        return is_own & np.array([name.startswith(_STATED) for name in timeline.code_names], bool)[code]
+    has_no_value = ~timeline.is_measurement[rows]
+    looks_billed = _names_match(timeline, _BILLED)[code] | _names_match(timeline, _SHAPED)[code] & has_no_value
+    has_no_time = (time <= admitted) | (time == stays["start"].to_numpy()) | is_date(time)
+    if which == "undated":
+        return is_own & looks_billed & has_no_time
+    is_other = has_no_value & ~timeline.is_note[rows] & ~timeline.is_reserved[rows]
+    return is_own & (looks_billed | is_other & has_no_time & ~_names_match(timeline, _CHARTED)[code])

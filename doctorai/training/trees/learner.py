@@ -32,8 +32,7 @@ from ..features import features_of
 from ..learner import CohortLearner
 from ..registry import Run
 from ..saving import load_model, save_model
-from .predictor import TreePredictor, refuse_other_layout
-from .recurrence import Recurrence
+from .predictor import Recurrence, TreePredictor, refuse_other_layout
 
 # %% ../../../nbs/training/trees/learner.ipynb #af51e755
 @contextmanager

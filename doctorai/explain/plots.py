@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError
 from .importance import mean_importance, ranking
-from .prediction import feature_totals, sample_of, step_name
+from .prediction import answer_of, feature_totals, sample_of, step_name
 from ..style import COLORS, GREY, Plot, new_plot, plot_text
 from ..training.registry import explainers_of
 from ..training.saving import model_of
@@ -49,7 +49,7 @@ def plot_explanation(
         plot.axes[0].set_ylabel(f"Share of {about['method']}")
     plot.axes[0].set(xlabel=about["step_name"].capitalize(), xlim=(0.4, about["steps"] + 0.6))
     plot.axes[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    answer = f"{about['prediction']:.4g}" if about["unit"] == "value" else f"{about['prediction']:.1%}"
+    answer = answer_of(about, "{:.1%}")
     plot.suptitle(f"{plot_text(about['description'] or about['label'], 70)}: {answer}")
     return plot
 

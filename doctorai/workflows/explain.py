@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from ..explain.prediction import explain_prediction, feature_totals
+from ..explain.prediction import answer_of, explain_prediction, feature_totals
 from ..files import refuse_to_lose, written_whole
 from ..sources.account import Account
 from ..training.saving import load_model
@@ -29,7 +29,7 @@ def _printable(text: str, most: int = 60) -> str:
 def _headline(about: Any) -> str:
     when = "" if about["prediction_time"] is None else f" at {about['prediction_time']}"
     what = f"{about['label']} ({about['description']})" if about["description"] else about["label"]
-    answer = f"{about['prediction']:.4g}" if about["unit"] == "value" else f"probability {about['prediction']:.3g}"
+    answer = answer_of(about, "probability {:.3g}")
     return _printable(f"Subject {about['subject_id']}{when}: {what}, {answer}", 400)
 
 

@@ -16,8 +16,9 @@ from doctorai.evaluation import plots
 from doctorai.evaluation.assessment import assess
 from doctorai.evaluation.drift.checks import Drift
 from doctorai.evaluation.fairness import fairness
-from doctorai.evaluation.predictions import MODES, Predictions
+from doctorai.evaluation.predictions import Predictions
 from doctorai.report.page import write_report
+from doctorai.targets.registry import TARGETS
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "{{ 7*7 }} $\\frac$ =1+1", "敗血症 &amp;"]
@@ -52,7 +53,7 @@ def words_of(page):
 
 
 @pytest.mark.parametrize("patients", [1, 12, 300])
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", TARGETS)
 def test_every_mode_and_size_has_a_report_without_patients(mode, patients, tmp_path):
     model, rival = cohort(mode, patients)
     gaps = cohort("regression", patients)[0] if mode == "next-visit" else None
@@ -77,14 +78,14 @@ def test_one_outcome_or_a_few_cases_give_no_verdict_and_no_count(cases, tmp_path
     assert "&lt;11 patients under 18" in words and not re.search(r"\s[34]\s", words)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", TARGETS)
 def test_the_verdict_follows_the_paired_difference(mode):
     model, rival = cohort(mode, 300)
     assert assess({"model": rival}, {"rival": model}).verdict.kind == "worse"
     assert assess({"model": model}, {"rival": rival, "twin": replace(model)}).verdict.kind == "unclear"
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", TARGETS)
 def test_each_model_is_run_once(mode, tmp_path):
     passes = Counter()
 

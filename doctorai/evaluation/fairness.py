@@ -59,17 +59,7 @@ def _groups(attribute: str, values: pd.Series) -> Iterator[tuple[str, np.ndarray
 
 # %% ../../nbs/evaluation/fairness.ipynb #d0bcdc8c
 SMALL_GROUP = 30
-_RATES = ("flagged", "recall", "false_positive_rate", "precision")
-
-
-def _rests_on(predictions: Predictions, rows: np.ndarray, name: str, threshold: float | None) -> int:
-    if predictions.mode != "binary":
-        return predictions.patients_in(rows)
-    case = np.asarray(predictions.truth) != 0
-    flagged = predictions.held_scores[:, 0] >= checked_threshold(threshold)
-    parts = {"recall": [case], "precision": [flagged], "false_positive_rate": [~case], "specificity": [~case]}
-    parts |= {"auroc": [case, ~case], "average_precision": [case], "f1": [case]}
-    return min(predictions.patients_in(rows & part) for part in parts.get(name, [rows]))
+_SHARES = ("flagged", "recall", "false_positive_rate", "precision", "specificity", "accuracy", "observed")
 
 
 def _calibration(made: Claims, rows: np.ndarray, n_patients: int) -> dict[str, Statistic]:
@@ -80,7 +70,7 @@ def _calibration(made: Claims, rows: np.ndarray, n_patients: int) -> dict[str, S
 
 
 def _is_share(name: str) -> bool:
-    return name in (*_RATES, "specificity", "accuracy", "observed") or name.startswith("recall@")
+    return name in _SHARES or name.startswith("recall@")
 
 # %% ../../nbs/evaluation/fairness.ipynb #2f5913ed
 _MEASURES = {
@@ -142,24 +132,25 @@ def fairness(
     attributes, names = _attributes(predictions, by), list(names or headline_names(predictions))
     if not attributes:
         raise InputError("These predictions have no attributes: pass each row's or patient's group as `by`.")
-    made = claims(predictions) if predictions.is_probability and predictions.mode != "regression" else None
-    has_rates = made is not None and predictions.mode == "binary"
+    made = claims(predictions) if predictions.supports("calibration") else None
+    rates = predictions.target.group_rates if made else ()
     statistics: dict[_Key, Statistic] = {}
     patients, sizes = {}, {}
     for attribute, values in attributes.items():
         for group, rows in _groups(attribute, values):
-            own = {name: statistic(predictions, name, threshold, rows) for name in (*names, *_RATES * has_rates)}
+            own = {name: statistic(predictions, name, threshold, rows) for name in (*names, *rates)}
             sizes[attribute, group] = predictions.patients_in(rows)
             for name, each in (own | (_calibration(made, rows, predictions.n_patients) if made else {})).items():
                 statistics[attribute, group, name] = each
-                patients[attribute, group, name] = _rests_on(predictions, rows, name, threshold)
+                parts = predictions.target.rests_on(predictions, name, checked_threshold(threshold))
+                patients[attribute, group, name] = min(predictions.patients_in(rows & part) for part in parts)
     drawn = bootstrap(statistics, predictions, resamples, seed)
     figures = {key: drawn[key].among(count) for key, count in patients.items()}
     bounds = [(each.share_interval if _is_share(key[2]) else each.interval)(level) for key, each in figures.items()]
     index = pd.MultiIndex.from_tuples(list(figures), names=["attribute", "group", "metric"])
     groups = pd.DataFrame(bounds, index, ["value", "low", "high"]).assign(patients=list(patients.values()))
 
-    measures = {names[0]: names[:1]} | (_MEASURES if has_rates else {})
+    measures = {names[0]: names[:1]} | {how: each for how, each in _MEASURES.items() if set(each) <= set(rates)}
     index = pd.MultiIndex.from_product([list(attributes), list(measures)], names=["attribute", "measure"])
     gaps = [
         _gap({key: each for key, each in figures.items() if key[0] == name and key[2] in measures[how]}, fewest, level)

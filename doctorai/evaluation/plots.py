@@ -67,7 +67,7 @@ def plot_calibration(
 ) -> Plot:
     "Calibration curves with 95% intervals."
     curves = {name: calibration_curve(each, bins, strategy) for name, each in _named(models).items()}
-    return draw_calibration(curves, all(each.mode != "regression" for each in _named(models).values()))
+    return draw_calibration(curves, all(each.target.is_probability for each in _named(models).values()))
 
 # %% ../../nbs/evaluation/plots.ipynb #27167a83
 def draw_roc(curves: Tables) -> Plot:

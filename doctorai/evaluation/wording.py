@@ -8,6 +8,11 @@ __all__ = ['SMALL_CELL', 'count_text', 'number_text', 'interval_text', 'describe
 
 # %% ../../nbs/evaluation/wording.ipynb #2f2c5727
 import math
+from collections import ChainMap
+from typing import Any
+
+from ..targets.registry import TARGETS
+from ..targets.target import Metric
 
 # %% ../../nbs/evaluation/wording.ipynb #0a79b466
 SMALL_CELL = 11
@@ -32,15 +37,15 @@ def interval_text(value: float, low: float, high: float, signed: bool = False) -
     return number_text(value, signed) + bounds
 
 # %% ../../nbs/evaluation/wording.ipynb #0fcfe2f3
-_METRICS = {  # The name, whether it is written as a percentage, and what it means
+_METRICS: dict[str, tuple] = {  # The fields of each `Metric` that several targets share; `{}` is what follows the @
     "auroc": ("AUROC", False, "How often a case is scored above a non-case. 0.5 is a coin toss, 1 is perfect."),
     "average_precision": ("Average precision", False, "The share of flags that are right, averaged over thresholds."),
-    "brier": ("Brier score", False, "The mean squared error of the risks. Lower is better."),
-    "log_loss": ("Log loss", False, "An error that punishes confident mistakes most. Lower is better."),
+    "brier": ("Brier score", False, "The mean squared error of the risks. Lower is better.", True),
+    "log_loss": ("Log loss", False, "An error that punishes confident mistakes most. Lower is better.", True),
     "recall": ("Sensitivity", True, "The share of cases that are flagged."),
     "specificity": ("Specificity", True, "The share of non-cases that are not flagged."),
     "precision": ("Positive predictive value", True, "The share of flags that are right."),
-    "false_positive_rate": ("False positive rate", True, "The share of non-cases that are flagged."),
+    "false_positive_rate": ("False positive rate", True, "The share of non-cases that are flagged.", True),
     "flagged": ("Flagged", True, "The share of all predictions that reach the threshold."),
     "accuracy": ("Accuracy", True, "The share of predictions that are right."),
     "kappa": ("Cohen's kappa", False, "Agreement with the truth beyond chance. 0 is chance, 1 is perfect."),
@@ -54,33 +59,27 @@ _METRICS = {  # The name, whether it is written as a percentage, and what it mea
     "label_f1": ("F1 by label", False, "F1 averaged over the labels."),
     "example_f1": ("F1 by prediction", False, "F1 of the flagged and the true set, averaged over predictions."),
     "jaccard": ("Jaccard index", False, "The overlap of the flagged and the true set."),
-    "hamming": ("Hamming loss", False, "The share of all yes-or-no answers that are wrong."),
-    "rmse": ("RMSE", False, "Root mean squared error, in the outcome's units. Lower is better."),
-    "mae": ("Mean error", False, "The mean absolute error, in the outcome's units. Lower is better."),
-    "mse": ("Mean squared error", False, "The square of RMSE."),
-    "r2": ("R²", False, "The share of the variation explained. 0 is no better than the mean, 1 is perfect."),
-    "mape": ("Mean percentage error", True, "The error as a share of the true value."),
-    "median_ape": ("Median percentage error", True, "Half of the errors are a smaller share of the true value."),
+    "hamming": ("Hamming loss", False, "The share of all yes-or-no answers that are wrong.", True),
     "predicted": ("Predicted", True, "The mean probability given."),
     "observed": ("Observed", True, "How often it happened."),
+    "recall@": ("Recall in top {}", True, "The share of the true codes that are among the {} listed first."),
+    "precision@": ("Precision in top {}", True, "The share of the {} codes listed first that are true."),
 }
 
 
-def describe(name: str) -> tuple[str, bool, str]:
-    "A metric's everyday name, whether it is written as a percentage, and its meaning."
-    kind, _, k = name.partition("@")
-    if kind == "recall" and k:
-        return f"Recall in top {k}", True, f"The share of the true codes that are among the {k} listed first."
-    if kind == "precision" and k:
-        return f"Precision in top {k}", True, f"The share of the {k} codes listed first that are true."
-    return _METRICS[name]
+def describe(name: str) -> Metric:
+    "A metric in everyday words; one that nobody has described goes by its name."
+    known = ChainMap[str, Any](_METRICS, *(target.glossary for target in TARGETS.values()))
+    kind, at, k = name.partition("@")
+    found = Metric(*known.get(name, known.get(kind + at, (name, False, ""))))
+    return found._replace(title=found.title.format(k), meaning=found.meaning.format(k))
 
 
 def metric_text(name: str, value: float, difference: bool = False) -> str:
     "A metric's value as a clinician would write it. A `difference` has a sign, and is in points if of percentages."
     if name in ("rmse", "mae", "mse") and 0 < abs(value) < 0.01:  # In the outcome's units, which may be small
         return f"{value:{'+' * difference}.3g}"
-    if not describe(name)[1] or not math.isfinite(value):
+    if not describe(name).is_share or not math.isfinite(value):
         return number_text(value, difference)
     return f"{100 * value:+z.1f}" if difference else f"{value:.1%}"
 

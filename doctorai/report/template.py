@@ -128,25 +128,15 @@ top left is better.{% endcall %}
 {% call picture("precision", "Precision-recall curve") %}The more cases are to be found, the fewer of the flags are
 right. Nearer the top right is better.{% endcall %}
 </div>
-{% if tables.breakdown %}
-<h3>Which codes does it find?</h3>
-<p>Codes that recur are easy to list. New and rare ones show whether the model foresees anything.</p>
-{{ table(tables.breakdown) }}
-{% endif %}
-{% if tables.at_threshold %}
-<h3>If you act from a risk of {{ threshold }}</h3>
-<div class="pair"><div>{{ table(tables.at_threshold) }}</div>
-{% call picture("benefit", "Decision curve") %}Cases found per 100 patients, less the false alarms, each weighted by
-how much it matters to someone who acts from that risk. The model helps where it is above both grey lines.{% endcall %}
+{% for part in parts %}
+<h3>{{ part.heading }}</h3>
+{% if part.text %}<p>{{ part.text }}</p>{% endif %}
+{% if part.picture %}
+<div class="pair"><div>{{ table(part.table) }}</div>
+{% call picture(part.heading, part.picture[1]) %}{{ part.picture[2] }}{% endcall %}
 </div>
-{% endif %}
-{% if tables.classes %}<h3>Class by class</h3>{{ table(tables.classes) }}{% endif %}
-{% if tables.confusion %}<h3>What is mistaken for what?</h3>{{ table(tables.confusion) }}{% endif %}
-{% if tables.gaps %}
-<h3>Time to the next visit</h3>
-<p>This is the gap given that the patient returns. The model does not predict whether they will.</p>
-{{ table(tables.gaps) }}
-{% endif %}
+{% else %}{{ table(part.table) }}{% endif %}
+{% endfor %}
 {% if tables.metrics %}
 <details><summary>All metrics</summary>
 {% if threshold %}<p>A probability of {{ threshold }} or more counts as a flag.</p>{% endif %}
@@ -156,12 +146,7 @@ how much it matters to someone who acts from that risk. The model helps where it
 
 {% if "calibration" in sections %}
 {{ section("calibration") }}
-{% if mode == "regression" %}<p>Among patients given the same prediction, is the true value that high on average?</p>
-{% else %}<p>When the model says 20%, does it happen 20% of the time?
-{% if "recall" in images %}This is judged on the 30 likeliest codes of each prediction.
-{% elif mode == "multiclass" %}This is judged on the likeliest class of each prediction.
-{% elif mode == "multilabel" %}This is judged on all the outcomes together.{% endif %}</p>
-{% endif %}
+<p>{{ target.calibration_text }}</p>
 <div class="pair">
 {% call picture("calibration", "Calibration curve") %}Each point is a group of similar predictions, with its 95%
 interval. Points below the dashed line were predicted too high.{% endcall %}
@@ -173,8 +158,7 @@ interval. Points below the dashed line were predicted too high.{% endcall %}
 {{ section("subgroups") }}
 {% if tables.subgroups %}
 <p>Does it work as well for everyone?{% if tables.calibration %} Predicted and observed should agree within each group
-{{- ": here, the mean probability of the 30 listed codes, and the share of them that occurred" if "recall" in images }}
-{{- ": here, the mean probability of the likeliest class, and how often it was right" if mode == "multiclass" }}.
+{{- target.subgroup_text }}.
 {% endif %}</p>
 {{ table(tables.subgroups) }}
 {% if tables.fairness.rows %}
@@ -217,10 +201,7 @@ error rises while the training error falls, the model has begun to memorise them
 {% for note in notes %}<li>{{ note }}</li>{% endfor %}
 <li>The figures hold for patients like these, recorded in the same way. Test the model again at another hospital, and
 after any change in coding or care.</li>
-{% if mode == "next-visit" %}
-<li>It predicts what will be <i>coded</i>, if the patient returns. Patients who never came back were not scored.</li>
-{% else %}<li>It learned what happened under the care that was given. A low risk may be the result of treatment.</li>
-{% endif %}
+<li>{{ target.limit_html | safe }}</li>
 <li>The intervals allow for the choice of patients, not for the luck of one training run.</li>
 <li>This page holds no patient's id or record, and no count from 1 to 10 or figure for so few. That is not formal
 anonymisation: the page and the model are still derived from patient data.</li>

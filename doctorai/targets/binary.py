@@ -7,8 +7,12 @@ __all__ = ['Binary']
 
 # %% ../../nbs/targets/binary.ipynb #23185618
 from collections.abc import Sequence
+from typing import Any
 
-from .target import Target
+import numpy as np
+
+from .arrays import check_probabilities, column_names, yes_or_no
+from .target import Arrays, Target
 
 # %% ../../nbs/targets/binary.ipynb #defc3522
 class Binary(Target):
@@ -16,9 +20,35 @@ class Binary(Target):
 
     name, column = "binary", "boolean_value"
     analyses = ("calibration", "threshold", "curves", "confusion", "labels", "conformal")
+    metrics = "evaluation.metrics.figures:of_outcome"
+    group_rates = ("flagged", "recall", "false_positive_rate", "precision")
+    evidence = (*Target.evidence, "evaluation.assessment:add_curves")
+    findings = ("evaluation.verdict:at_threshold",)
+    sections = ("report.tables:threshold_section",)
 
     def output_columns(self, labels: Sequence[str]) -> list[str]:
         return ["probability"]
 
     def headline(self, n_labels: int, is_probability: bool = True) -> list[str]:
         return super().headline(n_labels) + ["brier"] * is_probability
+
+    def read_arrays(self, truth: Any, scores: np.ndarray, labels: Sequence[str] | None, are_risks: bool) -> Arrays:
+        if are_risks and scores.shape[1] <= 2:
+            check_probabilities(scores, sum_to_one=scores.shape[1] == 2)
+        if scores.shape[1] == 2:  # Of no and of yes
+            labels = labels if labels is None or len(labels) == 1 else column_names(labels, scores)[1:]
+            scores = scores[:, 1:]
+        names, truth, scores = super().read_arrays(truth, scores, labels, are_risks)
+        return names, yes_or_no(truth), scores
+
+    def answers(self, scores: np.ndarray, labels: Sequence[str]) -> tuple[list[str], np.ndarray]:
+        return ["no", "yes"], np.column_stack([1 - scores, scores])
+
+    def decide(self, scores: np.ndarray, threshold: float) -> np.ndarray:
+        return scores[:, 0] >= threshold
+
+    def rests_on(self, predictions: Any, name: str, threshold: float) -> list[np.ndarray]:
+        case, flagged = predictions.truth != 0, self.decide(predictions.held_scores, threshold)
+        parts = {"recall": [case], "precision": [flagged], "false_positive_rate": [~case], "specificity": [~case]}
+        parts |= {"auroc": [case, ~case], "average_precision": [case], "f1": [case]}
+        return parts.get(name) or super().rests_on(predictions, name, threshold)

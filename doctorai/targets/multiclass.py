@@ -12,13 +12,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
-from .target import Outputs, Target
+from ..errors import InputError, examples
+from .arrays import check_probabilities, column_names, one_a_row
+from .target import AUROC_FINDING, Arrays, Outputs, Target
 
 # %% ../../nbs/targets/multiclass.ipynb #e06f6841
 MAX_CLASSES = 1000
 
 
+def _class_columns(truth: np.ndarray, names: list[str], are_named: bool) -> np.ndarray:
+    "Each row's class as a column of scores."
+    if pd.isna(truth).any():
+        raise InputError("`truth` has missing values: drop such rows.")
+    if truth.dtype.kind in "bf" and (truth % 1 == 0).all():
+        truth = truth.astype(np.int64)
+    columns = pd.Index(names).get_indexer(truth.astype(str))
+    # Numbers are read as columns only if none of them is also a name, so classes named 1, 2, 3 are never shifted.
+    if are_named and truth.dtype.kind in "iu" and (columns < 0).all():
+        columns = np.where(truth < len(names), truth, -1).astype(np.int64)
+    if (columns < 0).any():
+        found = examples(pd.unique(truth[columns < 0]))
+        raise InputError(f"`truth` holds {found}, which no column of `scores` stands for: name them in `labels`.")
+    return columns
+
+# %% ../../nbs/targets/multiclass.ipynb #a8d24730
 class Multiclass(Target):
     "One of several classes."
 
@@ -26,6 +43,14 @@ class Multiclass(Target):
     head = "doctorai.models.outcomes:ClassHead"
     objective, boosts_each_label = "multi:softprob", False
     analyses = ("calibration", "confusion", "labels", "conformal")
+    need_risks = ("calibration",)
+    metrics = "evaluation.metrics.figures:of_classes"
+    evidence = (*Target.evidence, "evaluation.assessment:add_classes")
+    sections = ("report.tables:class_section", "report.tables:confusion_section")
+    calibrator = "evaluation.calibration.calibrators:fit_classes"
+    performance = AUROC_FINDING.replace("{what}", "a given class")
+    calibration_text = f"{Target.calibration_text} This is judged on the likeliest class of each prediction."
+    subgroup_text = ": here, the mean probability of the likeliest class, and how often it was right"
 
     def fit(self, values: pd.DataFrame) -> Outputs:
         shares = values[self.column].value_counts(normalize=True).sort_index()
@@ -42,6 +67,19 @@ class Multiclass(Target):
 
     def headline(self, n_labels: int, is_probability: bool = True) -> list[str]:
         return ["auroc", "accuracy", "macro_f1"]
+
+    def read_arrays(self, truth: Any, scores: np.ndarray, labels: Sequence[str] | None, are_risks: bool) -> Arrays:
+        truth, names = one_a_row(truth, scores, self.name, scores.shape[1] > 1), column_names(labels, scores)
+        if are_risks:
+            check_probabilities(scores, sum_to_one=True)
+        return names, _class_columns(truth, names, labels is not None), scores
+
+    def has_label(self, truth: Any, column: int) -> np.ndarray:
+        return truth == column
+
+    def claims(self, predictions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        scores = predictions.held_scores
+        return np.arange(len(scores)), scores.max(1, keepdims=True), scores.argmax(1) == predictions.truth
 
     def tree_parameters(self, n_labels: int) -> dict[str, Any]:
         return super().tree_parameters(n_labels) | {"num_class": n_labels}

@@ -8,20 +8,29 @@ __all__ = ['NextVisit']
 # %% ../../nbs/targets/next_visit.ipynb #256a6176
 from typing import Any, ClassVar
 
-from .target import Target
+from .multilabel import RankedList
 
 # %% ../../nbs/targets/next_visit.ipynb #bbc7eb62
-class NextVisit(Target):
+class NextVisit(RankedList):
     "The set of codes at the next visit."
 
-    name, truth, has_sets, predicts_codes = "next-visit", "labels", True, True
+    name, truth, predicts_codes = "next-visit", "labels", True
     head = "doctorai.models.heads:NextVisitHead"
     tree_settings: ClassVar[dict[str, Any]] = {"patience": 6, "min_cases": 30, "max_rows": 100_000}
-    baselines = ("last visit", "own history", "most common")
-    analyses = ("calibration", "threshold", "labels", "recall")
+    baselines: ClassVar[dict[str, str]] = {
+        "last visit": "repeating the codes of the last visit",
+        "own history": "listing the patient's own most frequent past codes",
+        "most common": "listing the same common codes for everyone",
+    }
+    performance = RankedList.performance.replace("that were true", "recorded at the next visit")
+    limit_html = (
+        "It predicts what will be <i>coded</i>, if the patient returns. Patients who never came back were not scored."
+    )
 
-    def is_ranked(self, n_labels: int) -> bool:
-        return True
+    def cautions(self, n_labels: int) -> list[str]:
+        return [f"With only {n_labels} different codes, a long list finds nearly all of them anyway."] * (
+            n_labels <= 30
+        )
 
     def tree_parameters(self, n_labels: int) -> dict[str, Any]:
         return {"objective": self.objective, "learning_rate": 0.25, "max_depth": 2, "reg_lambda": 20, "max_bin": 32}

@@ -7,10 +7,11 @@ __all__ = ['Regression']
 
 # %% ../../nbs/targets/regression.ipynb #d9bccac1
 from collections.abc import Sequence
+from typing import ClassVar
 
 import pandas as pd
 
-from .target import Outputs, Target
+from .target import Metric, Outputs, Target
 
 # %% ../../nbs/targets/regression.ipynb #60f253a6
 class Regression(Target):
@@ -20,6 +21,23 @@ class Regression(Target):
     head = "doctorai.models.outcomes:NumberHead"
     objective, boosts_each_label = "reg:squarederror", False
     analyses = ("conformal",)
+    metrics = "evaluation.metrics.figures:of_numbers"
+    glossary: ClassVar[dict[str, Metric]] = {
+        "rmse": Metric("RMSE", False, "Root mean squared error, in the outcome's units. Lower is better.", True),
+        "mae": Metric("Mean error", False, "The mean absolute error, in the outcome's units. Lower is better.", True),
+        "mse": Metric("Mean squared error", False, "The square of RMSE.", True),
+        "r2": Metric("R²", False, "The share of the variation explained. 0 is no better than the mean, 1 is perfect."),
+        "mape": Metric("Mean percentage error", True, "The error as a share of the true value.", True),
+        "median_ape": Metric(
+            "Median percentage error", True, "Half of the errors are a smaller share of the true value.", True
+        ),
+    }
+    evidence = ("evaluation.assessment:add_calibration_curve",)
+    conformal = "evaluation.calibration.conformal:ConformalInterval"
+    leak_check = "evaluation.leaks:by_ranks"
+    performance = "The model's predictions are typically off by {value}, in the outcome's units (RMSE, {bounds})."
+    floor = ("r2", 0, "giving everyone these patients' average")
+    calibration_text = "Among patients given the same prediction, is the true value that high on average?"
 
     def fit(self, values: pd.DataFrame) -> Outputs:
         return super().fit(values)._replace(scale=float(values[self.column].astype(float).std()))

@@ -49,8 +49,9 @@ def recall_breakdown(
     seed: int = 0,  # Of the resampling
 ) -> pd.DataFrame:
     "For each group: recall@k as `value`, `low` and `high`, its `share` of the true codes, and its `patients`."
-    if predictions.mode not in ("next-visit", "multilabel") or k < 1:
-        raise InputError("A breakdown of recall needs next-visit or multi-label predictions, and k of at least 1.")
+    predictions.require("recall")
+    if k < 1:
+        raise InputError("A breakdown of recall needs k of at least 1.")
     taken, sample = rankings(predictions, depth=k), Resample.of(predictions)
     is_found, n_codes = taken.rank < k, taken.per_row().sum()
     statistics, sizes = {}, {}

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError, examples
-from .figures import checked_threshold, is_ranked_list, metric
+from .figures import checked_threshold, headline_names, metric
 from .rankings import rankings
 from .weighted import divide
 from ..predictions import Predictions
@@ -23,17 +23,15 @@ def one_label(
     label: str,  # One of `predictions.labels`
 ) -> Predictions:
     "Binary predictions of `label` against the rest."
-    if predictions.mode == "regression" or label not in predictions.labels:
+    predictions.require("labels")
+    if label not in predictions.labels:
         raise InputError(f"There is no class or label {label!r}: choose one such as {examples(predictions.labels)}.")
-    if predictions.mode == "binary":
-        return predictions
-    column, truth = list(predictions.labels).index(label), predictions.truth
-    is_true = truth == column if isinstance(truth, np.ndarray) else truth[:, [column]].toarray()[:, 0] != 0
+    column = list(predictions.labels).index(label)
     return replace(
         predictions,
         mode="binary",
         labels=[label],
-        truth=is_true.astype(np.int8),
+        truth=predictions.target.has_label(predictions.truth, column).astype(np.int8),
         chunks=lambda: (scores[:, [column]] for _, scores in predictions),
         unknown=None,
         repeats=None,
@@ -46,12 +44,9 @@ def confusion_matrix(
     threshold: float | None = None,  # For a binary outcome; 0.5 by default
 ) -> pd.DataFrame:
     "Counts, with a row for each true class and a column for each predicted one."
-    if predictions.mode == "multiclass":
-        names, predicted = list(predictions.labels), predictions.held_scores.argmax(1)
-    elif predictions.mode == "binary" and predictions.is_probability:
-        names, predicted = ["no", "yes"], predictions.held_scores[:, 0] >= checked_threshold(threshold)
-    else:
-        raise InputError("A confusion matrix needs classes, or the probabilities of one outcome: see one_label.")
+    predictions.require("confusion")
+    names, _ = predictions.target.answers(predictions.held_scores, predictions.labels)
+    predicted = predictions.target.decide(predictions.held_scores, checked_threshold(threshold))
     cells = np.asarray(predictions.truth).astype(np.int64) * len(names) + predicted
     counts = np.bincount(cells, minlength=len(names) ** 2).reshape(len(names), -1)
     return pd.DataFrame(counts, pd.Index(names, name="true"), pd.Index(names, name="predicted"))
@@ -62,23 +57,22 @@ def per_class(
     threshold: float | None = None,  # From which an outcome, label or code is flagged; 0.5 by default
 ) -> pd.DataFrame:
     "For each class or label, its `cases`, their `patients`, the rows `flagged`, and its metrics."
-    if predictions.mode in ("binary", "multiclass"):
+    if predictions.supports("confusion"):
         matrix = confusion_matrix(predictions, threshold)
         names, right, flagged = matrix.index, np.diag(matrix), matrix.to_numpy().sum(0)
         label, patient = np.asarray(predictions.truth).astype(np.int64), predictions.patient
-    elif predictions.mode != "regression" and predictions.is_probability:
+    else:
+        predictions.require("threshold")
         taken, names = rankings(predictions, threshold=checked_threshold(threshold)), predictions.labels
         label, patient, flagged = taken.label, predictions.patient[taken.row], taken.flagged_in_label
         right = np.bincount(label[taken.score >= taken.threshold], minlength=len(names))
-    else:
-        raise InputError("A table by class needs probabilities, and these scores are values or only rank.")
     cases = np.bincount(label, minlength=len(names))
     patients = np.bincount(pd.unique(patient * len(names) + label) % len(names), minlength=len(names))
     table = pd.DataFrame({"cases": cases, "patients": patients, "flagged": flagged}, pd.Index(names, name="label"))
     table = table.assign(
         precision=divide(right, flagged), recall=divide(right, cases), f1=divide(2 * right, cases + flagged)
     )
-    if predictions.mode != "binary" and not is_ranked_list(predictions):
+    if list(names) == list(predictions.labels) and "auroc" in headline_names(predictions):
         predictions.held_scores  # noqa: B018 - kept, so that the labels share one pass
         table["auroc"] = [metric(one_label(predictions, name), "auroc") for name in names]
     return table

@@ -21,8 +21,7 @@ def threshold_curve(
     thresholds: ArrayLike | None = None,  # By default every distinct score
 ) -> pd.DataFrame:
     "For each threshold, highest first: the share `flagged`, `recall`, `false_positive_rate` and `precision`."
-    if predictions.mode != "binary":
-        raise InputError(f"This needs a yes-or-no outcome, not {predictions.mode}: choose one with one_label.")
+    predictions.require("curves")
     scores, is_case = predictions.held_scores[:, 0], np.asarray(predictions.truth) != 0
     levels = np.unique(scores if thresholds is None else np.asarray(thresholds, float))[::-1]
     cases, others = np.sort(scores[is_case]), np.sort(scores[~is_case])
@@ -38,8 +37,7 @@ def threshold_curve(
 # %% ../../../nbs/evaluation/metrics/curves.ipynb #b63abaa9
 def recall_curve(predictions: Predictions) -> pd.Series:
     "Recall@k for each k up to 30."
-    if predictions.mode not in ("next-visit", "multilabel"):
-        raise InputError(f"Recall@k needs next-visit or multi-label predictions, not {predictions.mode}.")
+    predictions.require("recall")
     taken, depth = rankings(predictions), min(DEPTH, len(predictions.labels))
     true = taken.per_row()
     found = np.bincount(taken.rank, 1 / true[taken.row], depth)[:depth].cumsum()
@@ -52,8 +50,9 @@ def net_benefit(
 ) -> pd.DataFrame:
     "For each threshold, the net benefit of acting on the `model`, on `everyone` and on `no one`."
     levels = np.arange(1, 100) / 100 if thresholds is None else np.asarray(thresholds, float)
-    if not predictions.is_probability or not ((levels >= 0) & (levels < 1)).all():
-        raise InputError("Net benefit needs probabilities, and thresholds from 0 to below 1.")
+    predictions.require("threshold")
+    if not ((levels >= 0) & (levels < 1)).all():
+        raise InputError("Net benefit needs thresholds from 0 to below 1.")
     curve = threshold_curve(predictions, levels).sort_index()
     cost, rate = (curve.index / (1 - curve.index)).to_numpy(), divide(np.sum(predictions.truth), len(predictions))
     true_alerts = curve["flagged"] * curve["precision"].fillna(0)

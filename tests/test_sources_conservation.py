@@ -324,6 +324,8 @@ def test_meds_made_from_omop(tmp_path, kinds):
         "GENDER//F": ["NaT"],
         "RACE//WHITE": ["NaT"],
         "Visit/IP": ["2020-01-01 08:00", "2020-02-01 08:00"],
+        "HOSPITAL_ADMISSION": ["2020-01-01 08:00", "2020-02-01 08:00"],
+        "HOSPITAL_DISCHARGE": ["2020-01-04 11:00"],
         "SNOMED/111": ["2020-01-04 11:00"],
         "ICD10CM/I50.9": ["2020-01-04 11:00"],
         "MEDS_DEATH": ["2020-03-01 23:59"],
@@ -392,3 +394,39 @@ def test_the_open_data_adds_up(shared_data, name):
     files = [file for file in (shared_data / name).rglob("*.csv*") if file.name not in listed(events)]
     assert events.attrs["rows_read"] == sum(len(pd.read_csv(file, dtype=str)) for file in files)
     assert events.attrs["rows_read"] == events.attrs["rows_used"] + sum(events.attrs["left_out"].values())
+
+
+def meds_folder(folder, rows, columns):
+    for name in ("data", "metadata"):
+        (folder / name).mkdir()
+    pd.DataFrame(rows, columns=columns.split()).to_parquet(folder / "data/0.parquet")
+    (folder / "metadata/dataset.json").write_text("{}")
+    return folder
+
+
+def test_meds_is_known_by_its_dataset_json(tmp_path):
+    rows = [(1, "2020-01-01 08:00", "DIAGNOSIS//ICD//9//4280", 7), (1, "2020-01-05 12:00", "HOSPITAL_DISCHARGE", 7)]
+    folder = meds_folder(tmp_path, rows, "subject_id time code hadm_id")
+    assert available_kinds(folder) == ["diagnoses"]
+    assert set(read_events(folder).time) == {pd.Timestamp("2020-01-05 12:00")}
+
+
+def test_inpatient_visits_in_meds_are_stays(tmp_path):
+    rows = [
+        (1, "2020-01-01 08:00", "Visit/IP", 7, "2020-01-05 12:00", "visit"),
+        (1, "2020-01-02 08:00", "Visit/IP", 7, "2020-01-03 12:00", "visit_detail"),
+        (1, "2020-01-01 09:00", "ICD10CM/I50.9", 7, None, "condition"),
+        (1, "2020-02-01 08:00", "Visit/OP", 8, "2020-02-01 09:00", "visit"),
+        (1, "2020-03-01 08:00", "Visit/ERIP", 9, "2020-03-02 03:00", "visit"),
+        (1, "2020-03-02 00:00", "SNOMED/419620001", None, None, "death"),
+        (2, "2020-04-01 08:00", "Visit/IP", 10, None, "visit"),
+    ]
+    events = read_events(meds_folder(tmp_path, rows, "subject_id time code visit_id end table"))
+    stays = events[events.code.str.startswith("HOSPITAL")].sort_values("time")
+    assert list(zip(stays.code, stays.time.dt.strftime("%m-%d %H"), strict=True)) == [
+        ("HOSPITAL_ADMISSION", "01-01 08"),
+        ("HOSPITAL_DISCHARGE", "01-05 12"),
+        ("HOSPITAL_ADMISSION", "03-01 08"),
+        ("HOSPITAL_DISCHARGE//DIED", "03-02 03"),
+        ("HOSPITAL_ADMISSION", "04-01 08"),
+    ]

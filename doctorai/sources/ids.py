@@ -13,6 +13,8 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
+from .cells.values import matching
+
 # %% ../../nbs/sources/ids.ipynb #df7b20d0
 _NUMBER = re.compile(r"[-+]?\d+(?:[.,]0+)?|\d(?:\.\d{1,14})?e(?:\+\d\d?|[5-9]|1\d)", re.ASCII | re.IGNORECASE)
 _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.ASCII | re.IGNORECASE)
@@ -35,7 +37,7 @@ def id_keys(ids: Iterable[str]) -> np.ndarray:
 
 def keyed(ids: pd.Index) -> pd.Index:
     "`id_keys` for millions of ids, of which few are respelt as a rule."
-    is_odd = np.asarray(ids.str.contains(r"^[-+]?0\d|^\+|[.,]0+$|^-?[\d.,]+[eE]\+?\d+$|[A-F].*-|-.*[A-F]"))
+    is_odd = matching(ids, r"^[-+]?0\d|^\+|[.,]0+$|^-?[\d.,]+[eE]\+?\d+$|[A-F].*-|-.*[A-F]")
     if not is_odd.any():
         return ids
     keys = ids.array.copy()

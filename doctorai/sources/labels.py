@@ -25,9 +25,10 @@ from doctorai.sources.cells.columns import (
     without_repeated_header,
 )
 from .cells.conventions import Conventions
-from .cells.rows import Rows, Scan, parse_numbers
+from .cells.rows import Rows, Scan
 from .cells.values import MISSING_WORDS, decimal_mark, without
 from .files.parts import Zones, carry_over, link_parts, open_parts, refuse_differing, spelling_of
+from .files.typed import to_cells
 from .tables import Data, FrameTable, Table, find_files, name_key
 
 # %% ../../nbs/sources/labels.ipynb #97b43686
@@ -169,7 +170,7 @@ def _attrs(labels: pd.DataFrame, scans: Sequence[Scan], chunk: Rows, account: Ac
     if all(scan.table.attrs.get("source") == _SOURCE for scan in scans):
         carry_over(account, scans)
     account.check()
-    found = spelling_of(scans, "prediction_time", ["float_value", "integer_value"])
+    found = spelling_of(scans, ["prediction_time"], ["float_value", "integer_value"])
     saved = {**scans[0].conventions.decimal_marks, **found.decimal_marks}
     features = [name for name in labels if name not in _KEYS and not _is_value(name)]
     shown = {name: _decimal_mark(labels[name], chunk, saved.get(name)) for name in features}
@@ -220,5 +221,6 @@ def numbers_of(
         raise InputError(f"The feature {name!r} is the label itself: leave it out.")
     if column.dtype == "str":
         column = column.str.replace(r"(?i)^true$", "1", regex=True).str.replace(r"(?i)^false$", "0", regex=True)
-    mark = Conventions.noted(labels.attrs).decimal_marks.get(str(column.name))
-    return parse_numbers(column, "the label table", mark).astype(np.float32)
+    table, name = FrameTable(pd.DataFrame({column.name: column.array}), "the label table"), str(column.name)
+    scan = Scan(table, {name: 0}, conventions=Conventions.noted(labels.attrs))
+    return Rows(scan, {name: to_cells(column)}, 1 + np.arange(len(column))).number(name).astype(np.float32)

@@ -179,7 +179,7 @@ def _settled(
             zones.add(draft.scan.table, settler.zoned(draft))
         yield events
     earlier = [scan for scan in scans if "source" in scan.table.attrs]
-    found = spelling_of(scans, "time", [] if earlier else ["numeric_value", "visit_order"])
+    found = spelling_of(scans, ["time"], [] if earlier else ["numeric_value", "visit_order"])
     attrs.pop(MOVED, None)
     attrs |= settler.noted(replace(found, columns=dict(columns or found.columns)))
     if zones.zoned is not None:

@@ -60,8 +60,10 @@ def _recognise(
         return Dataset(SOURCES[source], files, name, encoding=encoding, **options)
     candidates = (Dataset(known, files, name, encoding=encoding, **options) for known in SOURCES.values())
     found = [dataset for dataset in candidates if dataset.is_recognised()]
-    if not found and _are_shards(files) and _is_plain(files[0], encoding):
-        return Dataset(MEDS, files, name, encoding=encoding, **options)
+    is_described = any(Path(file).match("metadata/dataset.json") for file in options["unread"])
+    if not found and (is_described or _are_shards(files)) and _is_plain(files[0], encoding):
+        meds = Dataset(MEDS, files, name, encoding=encoding, **options)
+        return meds if meds.has("data") or not is_described else None
     if found and len(files) == 1 and _is_plain(files[0], encoding):
         return None
     if len(found) > 1:
@@ -80,7 +82,8 @@ def available_kinds(
     "The kinds of event that `data` has; None for a table of events, which is read whole."
     if isinstance(data, pd.DataFrame):
         return None
-    dataset = _recognise(find_files(data), str(data), source, encoding)
+    unread: dict[str, str] = {}
+    dataset = _recognise(find_files(data, unread), str(data), source, encoding, unread=unread)
     return dataset.available_kinds(even_empty) if dataset else None
 
 
@@ -149,7 +152,7 @@ def _is_read(frame: pd.DataFrame, conventions: Conventions | None) -> bool:
     names = set(frame.columns)
     if not (len(frame) and frame.columns.is_unique and {"subject_id", "code"} <= names <= set(EVENT_TYPES)):
         return False
-    if not names & {"time", "visit_order"}:
+    if "source" not in frame.attrs or not names & {"time", "visit_order"}:
         return False
     columns, dtypes = {name: frame[name].array for name in names}, frame.dtypes.to_dict()
     for name, column in columns.items():
@@ -158,8 +161,7 @@ def _is_read(frame: pd.DataFrame, conventions: Conventions | None) -> bool:
         if name not in types and not (isinstance(column, pd.Categorical) and column.categories.dtype == "str"):
             return False
     return (
-        "source" in frame.attrs
-        and all(columns[name].codes.min() >= 0 for name in names & {"subject_id", "code", "split"})
+        all(columns[name].codes.min() >= 0 for name in names & {"subject_id", "code", "split"})
         and ("split" not in names or tuple(columns["split"].categories) == SPLITS)
         and not ({"time", "visit_order"} <= names and (columns["time"].isna() & ~columns["visit_order"].isna()).any())
         and stays_as_read(frame, conventions)
@@ -177,24 +179,12 @@ def read_events(
     conventions: Conventions | None = None,  # A model's, so that a few patients read as its training file did
 ) -> pd.DataFrame:
     "The event table of `data`."
-    if (
-        isinstance(data, pd.DataFrame)
-        and source in (None, PLAIN)
-        and not (kinds or columns)
-        and _is_read(data, conventions)
-    ):
+    as_given = source in (None, PLAIN) and not (kinds or columns)
+    if isinstance(data, pd.DataFrame) and as_given and _is_read(data, conventions):
         if "split" in data:
             split_of_subjects(data["subject_id"].array, data["split"].array, "the DataFrame")
         events = data.reset_index(drop=True)
         events.attrs = {"left_out": {}, **data.attrs}
         return events
-    return stream_events(
-        data,
-        source=source,
-        kinds=kinds,
-        columns=columns,
-        date_format=date_format,
-        encoding=encoding,
-        conventions=conventions,
-        in_memory=True,
-    ).to_frame()
+    spelling: dict[str, Any] = {"date_format": date_format, "encoding": encoding, "conventions": conventions}
+    return stream_events(data, source=source, kinds=kinds, columns=columns, in_memory=True, **spelling).to_frame()

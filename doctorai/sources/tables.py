@@ -29,13 +29,12 @@ from doctorai.sources.files.base import (  # noqa: F401
     Table,
     header_score,
     name_key,
-    one_ahead,
     open_bytes,
     reading,
 )
 from .files.finding import TABLE_FILE, PartitionedTable, are_parts, find_files, partitions  # noqa: F401
 from .files.quotes import escapes_quotes, first_open_quote, unquoted
-from .files.typed import ATTRS_KEY, FrameTable, ParquetTable, to_cells  # noqa: F401
+from .files.typed import ATTRS_KEY, FrameTable, ParquetTable  # noqa: F401
 from .files.workbooks import sheet_tables
 
 # %% ../../nbs/sources/tables.ipynb #69f73a66
@@ -79,11 +78,12 @@ class TextTable(Table):
                 raise InputError(f"{file} holds NUL characters: pass --encoding utf-16 if it is that, or remove them.")
             if not start.strip():
                 raise InputError(f"{file} is empty: export it again.")
-            lines = re.split(r"\r\n|\r|\n", start)
+            lines = re.split(r"\r\n|\r|\n", start, maxsplit=HEADER_LINES + 1)
             candidates = [
                 (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
                 for number, line in enumerate(lines[:HEADER_LINES], 1)
                 for separator in ",\t;|"
+                if separator == "," or separator in line
             ]
         self.header_line, self.separator, names = max(candidates, key=lambda line: header_score(line[2], expected))
         self.columns, self.attrs = [name.strip() for name in names], _noted_attrs(file)

@@ -17,7 +17,7 @@ from ...errors import InputError
 from ..account import Account
 from .hints import suggest_columns
 from .rows import Rows
-from .values import per_row
+from .values import matching, per_row
 from ..ids import id_key
 from ..schema import SPLITS
 from ..tables import Table, name_key
@@ -61,14 +61,14 @@ def match_columns(
     return {name: places[name] for name in names if name in places}
 
 # %% ../../../nbs/sources/cells/columns.ipynb #049343fd
-_ROUNDED = r"-?\d(?:[.,]\d+[eE]|E)\+\d+"
+_ROUNDED = r"^-?\d(?:[.,]\d+[eE]|E)\+\d+$"
 _EXACT = r"-?\d\.\d{1,4}e\+(?:0\d|1[0-4])"  # R writes 12000000 as 1.2e+07, because that is shorter
 
 
 def refuse_rounded(rows: Rows, name: str, what: str) -> None:
     "Refuse a long number whose last digits a spreadsheet has dropped."
     text = rows.text(name)
-    if (rounded := text.categories.str.fullmatch(_ROUNDED)).any():
+    if (rounded := matching(text.categories, _ROUNDED)).any():
         rounded = rounded & ~text.categories.str.fullmatch(_EXACT)
         problem = f"is {what} that a spreadsheet has rounded: export this column as text"
         rows.refuse(name, per_row(rounded, text, False), problem)
@@ -79,7 +79,7 @@ def checked_ids(rows: Rows, name: str) -> pd.Categorical:
     if (ids := rows.text(name)).categories.str.isdecimal().all():
         return ids
     refuse_rounded(rows, name, "an id")
-    if (totals := ids.categories.str.fullmatch(r"(?:grand |sub)?totals?\b.*", case=False)).any():
+    if (totals := matching(ids.categories, r"(?i)^(?:grand |sub)?totals?\b.*$")).any():
         rows.refuse(name, per_row(totals, ids, False), "looks like a line of totals: remove the line")
     return ids
 

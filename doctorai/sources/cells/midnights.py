@@ -32,7 +32,7 @@ def codes_at(codes: pd.Categorical, rows: np.ndarray) -> list[str]:
     "The distinct codes of some `rows`."
     if not rows.any():
         return []
-    return codes.categories[in_use(codes.codes[rows], len(codes.categories))].tolist()
+    return codes.categories[in_use(codes.codes if rows.all() else codes.codes[rows], len(codes.categories))].tolist()
 
 
 def is_among(codes: pd.Categorical, some: Collection[str]) -> np.ndarray:

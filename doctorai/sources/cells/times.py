@@ -59,9 +59,11 @@ _FOREVER = re.compile(r"\+?inf(?:inity)?|9{8}|9999-99-99|99[/.]99[/.]9999")
 
 def are_stand_ins(times: np.ndarray) -> np.ndarray:
     "Which `times` stand for one that is unknown, or has not come."
-    found = (_ticks(times) < _ticks(_DAYS_ZERO[-1] + 1)) | (_ticks(times) >= _ticks(_LATEST))
-    odd = times[found]
-    found[found] = (odd < _EARLIEST) | (odd >= _LATEST) | np.isin(odd.astype("datetime64[D]"), _DAYS_ZERO)
+    ticks = _ticks(times)
+    found = ((ticks < _ticks(_DAYS_ZERO[-1] + 1)) | (ticks >= _ticks(_LATEST))) & (ticks != _ticks(NO_TIME))
+    if found.any():
+        odd = times[found]
+        found[found] = (odd < _EARLIEST) | (odd >= _LATEST) | np.isin(odd.astype("datetime64[D]"), _DAYS_ZERO)
     return found
 
 # %% ../../../nbs/sources/cells/times.ipynb #45efa6f6

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SPACES', 'MISSING_WORDS', 'MISSING_IDS', 'NOT_GIVEN', 'BadValue', 'categorical', 'recode', 'per_row', 'in_use',
-           'choose', 'as_text', 'without', 'decimal_mark', 'as_numbers', 'truth_of']
+           'matching', 'choose', 'as_text', 'without', 'decimal_mark', 'as_numbers', 'truth_of']
 
 # %% ../../../nbs/sources/cells/values.ipynb #5335370a
 import re
@@ -49,6 +49,11 @@ def in_use(positions: np.ndarray, size: int) -> np.ndarray:
     used = np.zeros(size + 1, bool)
     used[positions] = True
     return used[:-1]
+
+
+def matching(words: pd.Index, pattern: str) -> np.ndarray:
+    "Which `words` hold a regular expression. pandas would parse it in Python first, for every chunk."
+    return np.asarray(pc.match_substring_regex(pa.array(words, pa.large_string()), pattern).fill_null(False))
 
 
 def choose(condition: np.ndarray, chosen: pd.Categorical, otherwise: pd.Categorical) -> pd.Categorical:

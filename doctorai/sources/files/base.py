@@ -100,8 +100,8 @@ def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
 # %% ../../../nbs/sources/files/base.ipynb #b1da4b57
 def header_score(cells: Sequence[str], expected: Collection[str]) -> tuple[int, int]:
     "How many `expected` names are among `cells`, and what breaks a tie."
-    keys = {name_key(cell) for cell in cells} - {""}
-    matches = len(keys & {name_key(name) for name in expected})
+    keys = set(map(name_key, cells)) - {""}
+    matches = len(keys.intersection(map(name_key, expected)))
     return matches, 0 if matches > 1 else len(keys)
 
 # %% ../../../nbs/sources/files/base.ipynb #7b735985

@@ -87,8 +87,8 @@ class Zones:
         return next(iter(self._first), None)
 
 # %% ../../../nbs/sources/files/parts.ipynb #f18be5a8
-def spelling_of(scans: Sequence[Scan], clock: str, numbers: Iterable[str]) -> Conventions:
-    "The order of day and month in the column `clock`, and the decimal marks of `numbers`, where the parts agree."
+def spelling_of(scans: Sequence[Scan], clocks: Collection[str], numbers: Iterable[str]) -> Conventions:
+    "The order of day and month in the columns `clocks`, and the decimal marks of `numbers`, where the parts agree."
 
     def agreed(answers: Iterable[Any]) -> Any:
         given = set(answers) - {None}
@@ -97,7 +97,7 @@ def spelling_of(scans: Sequence[Scan], clock: str, numbers: Iterable[str]) -> Co
     marks = {name: mark for name in numbers if (mark := agreed(scan.shown(decimal_mark, name) for scan in scans))}
     found = Conventions.noted(scans[0].table.attrs)
     found = replace(found, decimal_marks={**found.decimal_marks, **marks})
-    if (day_first := agreed(scan.shown(days_come_first, clock) for scan in scans)) is not None:
+    if (day_first := agreed(scan.shown(days_come_first, name) for scan in scans for name in clocks)) is not None:
         return replace(found, day_first=day_first)
     spelt = scans[0].date_format or ""
     if re.match(r"%[dm]\W+%[dm]\W+%Y", spelt):

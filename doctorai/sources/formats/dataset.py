@@ -19,8 +19,8 @@ from ..account import Account
 from ..cells.columns import list_columns
 from ..cells.conventions import Conventions
 from ..cells.rows import Rows, Scan, has_times_of_day
-from ..cells.times import days_come_first
-from ..cells.values import categorical, decimal_mark, per_row
+from ..cells.values import categorical, per_row
+from ..files.parts import spelling_of
 from .applying import Reader
 from .declarations import KINDS, Context, Field, Rule, Source
 from .fields import keys
@@ -39,14 +39,6 @@ def _are_zoned(scans: Sequence[Scan]) -> bool:
                 "give a zone to all or to none."
             )
     return with_zone is not None
-
-
-def _shown(scans: Sequence[Scan]) -> Conventions:
-    "What the files showed of their order of day and month, and of their decimal marks."
-    columns = [(scan, name) for scan in scans for name in scan.places]
-    orders = {scan.shown(days_come_first, name) for scan, name in columns} - {None}
-    marks = {name: mark for scan, name in columns if (mark := scan.shown(decimal_mark, name))}
-    return Conventions(day_first=orders.pop() if len(orders) == 1 else None, decimal_marks=marks)
 
 # %% ../../../nbs/sources/formats/dataset.ipynb #2be59508
 _UNASKED = {False: "columns that give none of the events chosen", True: "known to leak the future"}
@@ -206,7 +198,8 @@ class Dataset:
         yield from reader
         if descriptions := reader.descriptions.commonest():
             attrs["descriptions"] = descriptions
-        attrs |= _shown(self._scans).to_attrs()
+        names = sorted({name for scan in self._scans for name in scan.places})
+        attrs |= spelling_of(self._scans, names, names).to_attrs()
         if not attrs.get("synthetic") and self.source.clock == "time":
             attrs["zoned"] = _are_zoned(self._scans)
         self._list_unread(reader.rules_of)

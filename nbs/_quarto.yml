@@ -71,6 +71,7 @@ website:
               - {section: calibration, contents: evaluation/calibration/*}
               - {section: drift, contents: evaluation/drift/*}
               - {section: metrics, contents: evaluation/metrics/*}
+              - {section: survival, contents: evaluation/survival/*}
           - section: training
             contents:
               - auto: training/*.ipynb

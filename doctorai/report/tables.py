@@ -110,24 +110,14 @@ def comparison_table(assessment: Assessment) -> ReportTable:
     return ReportTable(["", *(describe(name).title for name in names)], rows, note)
 
 
-_AT_THRESHOLD = (
-    "flagged",
-    "recall",
-    "specificity",
-    "precision",
-    "false_positive_rate",
-    "accuracy",
-    "kappa",
-    "f1",
-    "net_benefit",
-)
+_AT_THRESHOLD = ("specificity", "accuracy", "kappa", "f1", "net_benefit")  # With the target's `group_rates`
 
 
 def metrics_table(assessment: Assessment, names: list[str]) -> ReportTable:
     "The chosen metrics, each with its meaning."
     lines = assessment.intervals.to_dict("index")
     if "flagged" in lines and 0 < round(lines["flagged"]["value"] * assessment.predictions) < SMALL_CELL:
-        lines |= {name: {"patients": 1} for name in _AT_THRESHOLD}
+        lines |= {name: {"patients": 1} for name in (*assessment.target.group_rates, *_AT_THRESHOLD)}
     return ReportTable(
         ["", "Value"],
         [[Cell(describe(name).title, describe(name).meaning), _figure(name, lines[name])] for name in names],

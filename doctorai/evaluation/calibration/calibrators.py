@@ -85,10 +85,8 @@ def _fit_line(made: Claims, method: str) -> _Numbers:
     fit = fit_logistic(made.happened, [odds, ones], [1, 0], made.patient)
     slope, intercept = fit.parameters
     if slope < _FLATTEST:
-        slope, intercept = (
-            _FLATTEST,
-            fit_logistic(made.happened, [ones], [0], made.patient, _FLATTEST * odds).parameters[0],
-        )
+        slope = _FLATTEST
+        (intercept,) = fit_logistic(made.happened, [ones], [0], made.patient, slope * odds).parameters
     share = _share_to_move(fit, method)
     return float(1 + share * (slope - 1)), float(share * intercept)
 

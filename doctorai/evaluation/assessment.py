@@ -134,10 +134,7 @@ Named = Mapping[str, Predictions]
 
 def add_calibration_curve(assessment: Assessment, models: Named, baselines: Named) -> None:
     main = models[assessment.model]
-    if main.is_ranked:  # Most listed codes are unlikely, so bins of equal counts would crowd near zero
-        curve = calibration_curve(main)
-    else:
-        curve = calibration_curve(main, int(np.clip(main.n_patients // 50, 2, 10)), "quantile")
+    curve = calibration_curve(main, *main.target.curve_bins(main.n_patients))
     assessment.calibration_curve = curve[curve["patients"] >= SMALL_CELL]
 
 

@@ -48,6 +48,7 @@ class RankedList(LabelSets):
 
     metrics = "evaluation.metrics.figures:of_lists"
     evidence: tuple[str, ...] = (*Target.evidence, "evaluation.assessment:add_recall")
+    calibrator = "evaluation.calibration.calibrators:fit_all_codes"
     findings = ("evaluation.verdict:by_novelty",)
     sections: tuple[str, ...] = ("report.tables:breakdown_section",)
     performance = "On average, its 10 likeliest codes held {value} of the codes that were true ({bounds})."
@@ -60,6 +61,9 @@ class RankedList(LabelSets):
 
     def claims(self, predictions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return load("evaluation.calibration.reliability:listed_claims")(predictions)
+
+    def curve_bins(self, n_patients: int) -> tuple[int, str]:
+        return 10, "uniform"  # Most listed codes are unlikely, so bins of equal counts would crowd near zero
 
 # %% ../../nbs/targets/multilabel.ipynb #c2fae61a
 PREFIX = "boolean_value_"

@@ -147,6 +147,10 @@ class Target:
         scores = predictions.held_scores
         return np.arange(len(scores)), scores, self.ideal_scores(predictions.truth, scores.shape[1])
 
+    def curve_bins(self, n_patients: int) -> tuple[int, str]:
+        "The `bins` and `strategy` of the report's calibration curve."
+        return int(np.clip(n_patients // 50, 2, 10)), "quantile"
+
     def rests_on(self, predictions: Any, name: str, threshold: float) -> list[np.ndarray]:
         "The sets of rows that must each have enough patients for a metric to mean much."
         return [np.ones(len(predictions), bool)]

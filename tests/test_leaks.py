@@ -204,3 +204,32 @@ def test_few_integers_are_classes(distinct, mode):
     cohort = outcome_cohort(None, table, features=["x"])
     assert cohort.task.mode == mode and "integer_value, read as" in repr(cohort)
     assert dai.evaluate(fitted_trees(cohort).as_model(), None, labels=table, log=len).mode == mode
+
+
+@pytest.mark.parametrize("row", [{"time": None}, {"time": START - DAY / 12}, {"numeric_value": 1.0}])
+def test_a_billing_code_is_hidden_without_a_time_before_the_admission_or_with_a_rank(row):
+    events = stays("R57.0", lambda visit: None)
+    for name, value in row.items():
+        events.loc[events["code"] == "R57.0", name] = value
+    assert set(outcome_cohort(events, "mortality").task.layout.known_codes) == INPUTS
+
+
+def test_a_fact_that_tells_of_the_end_is_not_input():
+    facts = ["CAUSE_OF_DEATH//sepsis", "discharge disposition: SNF", "FAMILY_HISTORY//sudden death", "smoker"]
+    events = pd.DataFrame({"subject_id": range(60)}).merge(pd.DataFrame({"code": facts, "time": None}), "cross")
+    labels = pd.DataFrame({"subject_id": range(60), "boolean_value": [0, 1] * 30})
+    cohort = outcome_cohort(events, labels)
+    assert cohort.task.layout.flags == facts[2:] and cohort.events_account.left_out.total() == 120
+
+
+@pytest.mark.parametrize("said", ["Expired - Medical Facility", "Died in hospital", "DEAD/EXPIRED"])
+def test_a_death_in_hospital_has_many_names(said):
+    events = stays("a")
+    respelt = events.assign(code=events["code"].str.replace("DIED", said))
+    assert outcome_cohort(respelt, "mortality").table()["cases"].sum() == 30
+
+
+def test_a_discharge_known_by_its_date_is_at_noon_for_the_length_of_stay():
+    rows = [(p, f"2020-01-01 {[8, 16][p % 2]:02}:00", "HOSPITAL_ADMISSION") for p in range(60)]
+    rows += [(p, "2020-01-04", "HOSPITAL_DISCHARGE") for p in range(60)]
+    assert outcome_cohort(pd.DataFrame(rows, columns=COLUMNS[:3]), "los-3").table()["cases"].sum() == 30

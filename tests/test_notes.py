@@ -185,11 +185,12 @@ def test_a_table_is_not_used_for_patients_that_it_did_not_come_with(events, tmp_
     early = events[events.subject_id != "synthetic-000000"]
     learn = fitted(dai.outcome_dls(early, "mortality", notes=table))
     assert weights_equal(learn, fitted(dai.outcome_dls(early, "mortality")))
-    assert learn.predict(early).probability.notna().all()
+    over = {"the patient has died", "the stay ended before the window did"}  # Those that no model answers
+    assert set(learn.predict(early).reason.dropna()) <= over
     for model in learn, dai.load_model(dai.save_model(learn, tmp_path)):
         with pytest.raises(InputError, match=r"your own table.*use_notes"):
             model.predict(events)
-        assert use_notes(model, table).predict(events).probability.notna().all()
+        assert set(use_notes(model, table).predict(events).reason.dropna()) <= over
     with pytest.raises(InputError, match="spell them alike"):
         use_notes(learn, table.assign(subject_id=table.subject_id.str[-3:])).predict(events)
     assert "synthetic-0" not in (tmp_path / "model.json").read_text()

@@ -195,3 +195,29 @@ def test_one_patients_export_may_have_an_empty_table_but_not_lack_it(tmp_path):
     (own / name).unlink()
     with pytest.raises(dai.InputError, match="medications"):
         model.predict(own)
+
+
+def test_a_subject_with_no_record_gets_the_training_average():
+    events, labels, model = clinic()
+    answers = model.predict(events, labels[:2].replace("00001", "a stranger"))
+    assert answers["probability"][1] == pytest.approx(model.task.base_rates[0])
+
+
+def test_a_unit_may_be_respelt_and_a_few_patients_in_another_get_a_warning():
+    events, labels, model = clinic()
+    expected = model.predict(events, labels[:3])
+    assert model.predict(events.replace("mmol/L", "mmol / l"), labels[:3]).equals(expected)
+    with pytest.warns(DriftWarning, match="LACTATE.*Check its unit"):
+        model.predict(events.assign(numeric_value=events["numeric_value"] * 88), labels[:3])
+
+
+def test_visit_ids_that_grouped_the_training_rows_and_the_spelling_of_a_fact_are_needed():
+    rows = [(p, START + pd.Timedelta(days=30 * v, hours=h), f"C{h}", f"{p}-{v}") for p, v, h in np.ndindex(80, 2, 3)]
+    events = pd.DataFrame(
+        rows + [(p, None, "SEX//" + "FM"[p % 2], None) for p in range(80)], columns=[*COLUMNS[:3], "visit_id"]
+    )
+    model = fitted_trees(next_visit_cohort(events)).as_model()
+    with pytest.raises(dai.InputError, match="no column visit_id"):
+        model.predict(events.drop(columns="visit_id"))
+    with pytest.raises(dai.InputError, match="no fact such as 'SEX//"):
+        model.predict(events.replace({"SEX//F": "SEX//Female", "SEX//M": "SEX//Male"}))

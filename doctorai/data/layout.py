@@ -7,6 +7,7 @@ __all__ = ['FAHRENHEIT', 'CELSIUS', 'MIN_PATIENTS', 'MAX_VARIABLES', 'MAX_FACTS'
            'named_values', 'Layout', 'refuse_long_histories', 'with_a_step_each']
 
 # %% ../../nbs/data/layout.ipynb #db7f5b52
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -56,6 +57,11 @@ def named_values(timeline: Timeline, rows: np.ndarray) -> tuple[list[str], np.nd
     ]
     names, name_of_pair = np.unique(np.array(spelled, object), return_inverse=True)
     return list(names), name_of_pair[pair], values
+
+
+def _plain_unit(name: str) -> tuple[str, str]:
+    unit = re.sub(r"[\s\[\]{}]", "", name.removeprefix(code := _without_unit(name))).replace("µ", "u").replace("μ", "u")
+    return code, re.sub(r"^(?:bpm|(?:beats|breaths|insp|1)?(?:/|per)min(?:ute)?)$", "/min", unit)
 
 
 def _without_unit(name: str) -> str:
@@ -119,6 +125,14 @@ class Layout:
         "The code of each variable."
         return [_without_unit(name) for name in self.variables]
 
+    def variables_named(self, names: list[str]) -> np.ndarray:
+        "The variable of each name, or -1. Its unit may have another of its usual spellings."
+        found = look_up(self.variables, names)
+        if (found < 0).any():
+            alike = {_plain_unit(name): place for place, name in reversed(list(enumerate(self.variables)))}
+            found[found < 0] = [alike.get(_plain_unit(names[place]), -1) for place in np.flatnonzero(found < 0)]
+        return found
+
     @cached_property
     def known_codes(self) -> list[str]:
         "Every code that is read, in whatever role."
@@ -137,13 +151,14 @@ class Layout:
         steps: Steps,
         is_train: np.ndarray,  # For each sample
         gaps: bool = True,  # Whether the time between steps is input, where there are dates
+        hidden: Any = (),  # Facts that may not be input
     ) -> "Layout":
         "The vocabularies of the training samples."
         in_training = is_train[owners(steps.offsets)][steps.step]
         coded, measured = steps.rows[in_training & ~steps.is_value], steps.rows[in_training & steps.is_value]
         trained = steps.subject[is_train]
         facts = np.flatnonzero(timeline.is_fact)
-        facts = facts[np.isin(timeline.subject[facts], trained)]
+        facts = facts[np.isin(timeline.subject[facts], trained) & ~np.isin(facts, hidden)]
         is_timed = np.zeros(len(timeline.code_names), bool)
         is_timed[timeline.code[coded]] = is_timed[timeline.code[measured]] = True
         facts = facts[~is_timed[timeline.code[facts]]]
@@ -186,7 +201,7 @@ class Layout:
         coded, measured = steps.rows[~steps.is_value], steps.rows[steps.is_value]
         code = look_up(self._code_index, timeline.code_names.tolist())[timeline.code[coded]]
         names, name, value = named_values(timeline, measured)
-        variable = look_up(self.variables, names)[name]
+        variable = self.variables_named(names)[name]
         timeline.ledger.use(coded[code >= 0])
         timeline.ledger.use(measured[variable >= 0])
         timeline.ledger.leave(coded[code < 0], "input rows with a code that is rare or absent in training")
@@ -210,7 +225,9 @@ class Layout:
         number[np.isnan(value)] = -1
         is_asked = np.isin(timeline.subject[rows], steps.subject)
         timeline.ledger.use(rows[is_asked & ((flag >= 0) | (number >= 0))])
-        timeline.ledger.leave(rows[is_asked], "rows without a time that are rare, or events with a missing time")
+        timeline.ledger.leave(
+            rows[is_asked], "facts that are rare or absent in training, or events with a missing time"
+        )
         subject, n_subjects = timeline.subject[rows], len(timeline.subject_ids) + 1  # The last is for subject -1
         flags = np.zeros((n_subjects, len(self.flags)), bool)
         flags[subject[flag >= 0], flag[flag >= 0]] = True

@@ -27,10 +27,20 @@ from doctorai.data.notes import (
     refuse_unknown_entities,
     untimely_summaries,
 )
-from .questions.needs import DIED, deaths_by, fit_gaps, fit_moment, fit_ranges, moment_at, other_moments
+from doctorai.data.questions.needs import (
+    DIED,
+    EVENTS,
+    deaths_by,
+    fit_gaps,
+    fit_moment,
+    fit_ranges,
+    moment_at,
+    other_moments,
+)
 from doctorai.data.questions.stays import (
     READY_TASKS,
     is_own_billing,
+    late_facts,
     starts_in_icu,
     stays_at,
     stays_to_predict,
@@ -147,7 +157,11 @@ class OutcomeTask(Task):
         is_fatal = stays["died"] & (self.ready == "readmission")
         return pd.DataFrame(
             table
-            | {REASON: np.where(is_fatal, DIED, unanswerable_stays(timeline, stays, self.silence, self.version == 1))}
+            | {
+                REASON: np.where(
+                    is_fatal, DIED, unanswerable_stays(timeline, stays, self.ready, self.silence, self.version == 1)
+                )
+            }
         )
 
     def patients(self, timeline: Timeline, labels: Any) -> Patients:
@@ -263,6 +277,8 @@ class OutcomeTask(Task):
         "A row for each question. A ready task's follow the events' order, and every subject has one."
         batches = batches_of(asked.samples, model.predictor.padded)
         scores = np.concatenate([chunk for batch in batches for chunk in model.scores(batch)])
+        if (self.gaps or {}).get(EVENTS) == 0:  # The model has never seen an empty record, and would misread it
+            scores[timeline.find(asked.samples.about["subject_id"]) < 0] = self.base_rates
         table = asked.only_answered(pd.DataFrame(scores, columns=self.target.output_columns(self.labels)))
         if labels is None:
             subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
@@ -293,10 +309,12 @@ def _count_empty(
             f"such as {timeline.subject_ids[0]!r}; spell them alike."
         )
     is_empty = np.bincount(sample, minlength=len(subjects)) == 0
-    left_out["records of labelled subjects, not found among the events (each is still predicted)"] += int(
+    left_out["records not found among the events; their labels are kept, and predicted from nothing"] += int(
         (subjects < 0).sum()
     )
-    left_out["windows with no event in them (each is still predicted)"] += int((is_empty & (subjects >= 0)).sum())
+    left_out["empty windows; their labels are kept, and predicted from the facts alone"] += int(
+        (is_empty & (subjects >= 0)).sum()
+    )
 
 
 def _cuts(timeline: Timeline, table: pd.DataFrame) -> np.ndarray:
@@ -426,7 +444,9 @@ def outcome_cohort(
     task.mode, task.labels, task.base_rates, task.spread = fit_targets(table[is_train], left_out)
     task.labels = [READY_TASKS[ready]] if ready else task.labels
     steps = task.steps(timeline, asked, left_out)
-    task.layout = Layout.fit(timeline, steps, is_train, gaps=task.step is None)
+    late = late_facts(timeline, billed=bool(ready))
+    timeline.ledger.leave(late, "rows without a time that may tell how a stay ended")
+    task.layout = Layout.fit(timeline, steps, is_train, gaps=task.step is None, hidden=late)
     training_rows = steps.rows[np.repeat(is_train, np.diff(steps.offsets))[steps.step]]
     task.notes = NoteReader.fit(notes, timeline, training_rows)
     found = _fit_notes(task, timeline, table, steps, is_train, left_out) if task.notes else None

@@ -6,6 +6,7 @@
 __all__ = ['DriftWarning', 'Model']
 
 # %% ../../nbs/training/model.ipynb #d84b3a3d
+import json
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ import pandas as pd
 from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Cohort, Task
 from ..data.events.timeline import Timeline
+from ..data.questions.needs import odd_measurements
 from ..errors import InputError
 from ..evaluation.calibration.calibrators import Calibrator
 from ..evaluation.drift.checks import Drift, Profile, check_drift
@@ -32,6 +34,19 @@ class DriftWarning(UserWarning):
     "The patients differ from those that the model learnt from."
 
 # %% ../../nbs/training/model.ipynb #60acc07b
+def _with_lost_subjects(table: pd.DataFrame, timeline: Timeline) -> pd.DataFrame:
+    "`table`, and an empty row for each subject none of whose rows could be read."
+    if not (lost := json.loads(timeline.events.attrs.get("subjects_left_out", "[]"))):
+        return table
+    empty = pd.DataFrame({"subject_id": lost, "reason": "all of the patient's rows were left out"}, dtype="str")
+    whole = pd.concat(
+        [table.astype({"subject_id": "str"}).convert_dtypes(convert_string=False, convert_floating=False), empty],
+        ignore_index=True,
+    )
+    whole.attrs = table.attrs
+    return whole
+
+# %% ../../nbs/training/model.ipynb #6ba8b2f4
 @dataclass
 class Model:
     "A trained model, apart from its data."
@@ -85,9 +100,17 @@ class Model:
         labels = None if labels is None else read_labels(labels, needs_value=False, conventions=self.task.reading)
         samples, rows, reasons = asked = self.task.unlabelled(timeline, labels, left_out)
         table, highest = self.task.answers(self, timeline, labels, asked, top)
-        left_out.update(f"predictions, as {reason}" for reason in reasons[reasons != ""])
+        left_out.update(f"predictions ({reason})" for reason in reasons[reasons != ""])
         cohort = Cohort.of(self.task, {}, left_out, timeline, labels)
         table.attrs = {"left_out": cohort.left_out, "account": cohort.lines()}
-        if (reasons == "").any() and (drift := self.drift(timeline, rows, samples, highest)) and drift.sentences:
-            warnings.warn(" ".join(drift.sentences), DriftWarning, stacklevel=2)
-        return table
+        if (reasons == "").any():
+            drift = self.drift(timeline, rows, samples, highest)
+            is_checked = drift is not None and len(drift.table)
+            sentences = (
+                drift.sentences
+                if drift and is_checked
+                else odd_measurements(self.task.layout, samples.per_step.get("values"))
+            )
+            if sentences:
+                warnings.warn(" ".join(sentences), DriftWarning, stacklevel=2)
+        return table if labels is not None else _with_lost_subjects(table, timeline)

@@ -29,7 +29,7 @@ def key_of(code: str) -> str:
     return _icd_key(code) or code.upper()
 
 # %% ../../../nbs/data/events/spellings.ipynb #6ce4b06c
-_DIED = re.compile(rf"(?i){HOSPITAL_DISCHARGE}//(?:died|dead|death|deceased|expired)")
+_DIED = re.compile(rf"(?i){HOSPITAL_DISCHARGE}//(?!not\b).*(?<![a-z])(?:died|dead|death|deceased|expired)(?![a-z]).*")
 
 
 def _with_its_kind(code: str) -> str:

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['EVENTS', 'BIRTHS', 'NOTES', 'MEASUREMENTS', 'ENOUGH_SAMPLES', 'HOUR', 'DIED', 'Presence', 'fit_gaps',
-           'missing_inputs', 'fit_ranges', 'refuse_other_units', 'fit_moment', 'moment_at', 'other_moments',
-           'deaths_by']
+           'missing_inputs', 'fit_ranges', 'refuse_other_units', 'odd_measurements', 'fit_moment', 'moment_at',
+           'other_moments', 'deaths_by']
 
 # %% ../../../nbs/data/questions/needs.ipynb #12ccf4ff
 from collections.abc import Iterator
@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ..events.timeline import DAY, Timeline
 from ..layout import Layout, Steps, named_values
 from ..vocabulary import look_up, owners
-from ...errors import InputError
+from ...errors import InputError, examples
 from ...sources.schema import BIRTH
 
 # %% ../../../nbs/data/questions/needs.ipynb #96502330
@@ -66,9 +67,16 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
         yield presence(BIRTHS, as_fact(timeline.is_kind(BIRTH) & ~np.isnan(timeline.time)))
     if layout.entities and layout.reads_text:
         yield presence(NOTES, among(timeline.is_note[rows]))
+    if layout.has_gaps:
+        has_id = among(np.zeros(len(rows), bool) if timeline.visit is None else timeline.visit[rows] >= 0)
+        needs_id = np.diff(steps.offsets) > 1  # Without ids, each time is a visit of its own
+        groups_times = (timeline.time[steps.rows] != steps.time[steps.step]).sum() > len(steps.rows) / 20
+        yield Presence("column visit_id", has_id, ~has_id & needs_id, 0.5 if groups_times else -1)
+    is_flag = timeline.is_fact & (look_up(layout.flags, timeline.code_names.tolist()) >= 0)[timeline.code]
     for kind in layout.code_kinds:
-        is_its = timeline.is_kind(kind)
-        yield presence(f"{kind}// codes", among(is_its[rows]) | as_fact(is_its & timeline.is_fact), 0.5)
+        is_its, flags = timeline.is_kind(kind), [flag for flag in layout.flags if flag.startswith(f"{kind}//")]
+        name = f"fact such as {examples(flags, 2)}" if flags else f"{kind}// codes"
+        yield presence(name, among(is_its[rows]) | as_fact(is_its & is_flag), 0.5)
     if layout.numbers:
         facts = np.flatnonzero(timeline.is_fact & timeline.is_measurement)
         names, name, _ = named_values(timeline, facts)
@@ -85,7 +93,7 @@ def _measured(
     layout: Layout, timeline: Timeline, rows: np.ndarray, sample: np.ndarray, has_any: np.ndarray
 ) -> Iterator[Presence]:
     names, name, _ = named_values(timeline, rows)
-    variable, codes = look_up(layout.variables, names)[name], list(dict.fromkeys(layout.variable_codes))
+    variable, codes = layout.variables_named(names)[name], list(dict.fromkeys(layout.variable_codes))
     code = look_up(codes, timeline.code_names.tolist())[timeline.code[rows]]
     known, unknown = np.zeros((2, len(codes) + 1, len(has_any)), bool)
     known[code[variable >= 0], sample[variable >= 0]] = unknown[code[variable < 0], sample[variable < 0]] = True
@@ -135,7 +143,11 @@ def missing_inputs(gaps: dict[str, float] | None, layout: Layout, timeline: Time
             and gaps[name] ** (len(np.unique(subjects[subjects >= 0])) + (subjects < 0).sum()) < _BY_CHANCE
         ):
             share = "every training patient" if not gaps[name] else "training patients"
-            remedy = "check their ids and times" if name == EVENTS else "add that, or train a model without it"
+            remedy = (
+                "check their ids and times"
+                if name == EVENTS
+                else "add it, spelt as in training, or train a model without"
+            )
             raise InputError(f"This data has no {name}, which the model learnt from and {share} had; {remedy}.")
         if not gaps[name] and name != EVENTS:
             reasons[lacks & (reasons == "")] = f"no {name}, which every training patient had"
@@ -160,6 +172,22 @@ def refuse_other_units(ranges: dict[str, list[float]], features: pd.DataFrame) -
                 f"Column {name!r} has a median of {median:.3g}, and training patients had {low:g} to {high:g}; "
                 "give it in the unit that the model learnt."
             )
+
+# %% ../../../nbs/data/questions/needs.ipynb #2e6092db
+def odd_measurements(layout: Layout, values: csr_array | None) -> list[str]:
+    "A sentence for each variable whose median is far from that of training."
+    if values is None:
+        return []
+    medians = pd.Series(values.data).groupby(values.indices).median()
+    usual, spread = (np.array(layout.scales[f"value_{name}"])[medians.index] for name in ("centers", "spreads"))
+    is_high = (medians > 5 * usual) & (medians > usual + 20 * spread)
+    is_low = medians.between(0, usual / 5, "neither") & (usual > 3 * spread)
+    return [
+        f"{layout.variables[place]!r} has a median of {new:.3g}, and had {old:.3g} in training. Check its unit."
+        for place, new, old in zip(
+            medians.index[is_high | is_low], medians[is_high | is_low], usual[is_high | is_low], strict=True
+        )
+    ]
 
 # %% ../../../nbs/data/questions/needs.ipynb #84d2542b
 HOUR = DAY / 24

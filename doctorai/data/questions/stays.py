@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['READY_TASKS', 'GAP', 'READMISSION_PERIOD', 'SECOND', 'hospital_stays', 'icu_stays', 'starts_in_icu',
-           'stays_to_predict', 'stays_at', 'unanswerable_stays', 'with_outcomes', 'is_own_billing']
+           'stays_to_predict', 'stays_at', 'unanswerable_stays', 'with_outcomes', 'late_facts', 'is_own_billing']
 
 # %% ../../../nbs/data/questions/stays.ipynb #3685341f
 from collections import Counter
@@ -133,6 +133,7 @@ def stays_at(timeline: Timeline, in_icu: bool, subjects: np.ndarray, cuts: np.nd
 def unanswerable_stays(
     timeline: Timeline,
     stays: pd.DataFrame,  # From `stays_to_predict`
+    task: str,
     silence: float,  # How long before its prediction a training stay's last event may be
     even_if_over: bool = False,  # Answer for a stay that ended in the window, as models of format 1 do
 ) -> np.ndarray:
@@ -142,7 +143,8 @@ def unanswerable_stays(
     leeway = np.maximum((stays["cut"] - stays["start"]) / 4, silence)
     is_open = stays["end"].isna() & stays.get("hospital_end", stays["end"]).isna()
     too_early = is_open & (stays["cut"] - leeway > last_event[stays["subject"]])
-    has_ended = np.fmin(stays["end"], stays.get("hospital_end", np.nan)) < stays["cut"]
+    end = stays.get("hospital_end", stays["end"])
+    has_ended = (end if task == "mortality" else np.fmin(stays["end"], end)) < stays["cut"]
     reasons = ["the record stops before the window is over", "the stay ended before the window did"]
     return np.select([too_early, has_ended & (not even_if_over)], reasons, "").astype(object)
 
@@ -177,7 +179,8 @@ def with_outcomes(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: 
         longest = int(task.removeprefix("los-")) * DAY
         if (stays["cut"] - stays["start"] + GAP >= longest).any():
             raise InputError(f"With this window, every stay that is left answers {task} with yes; shorten the window.")
-        outcome = end - stays["start"] > longest
+        # A stay that is known to end on some day ends, on average, at noon.
+        outcome = end - DAY / 2 * (is_date(end) & ~is_date(stays["start"])) - stays["start"] > longest
     else:
         outcome = stays["died"] & (task == "mortality" or hospital_end <= stays["end"])
     stays = stays.assign(outcome=outcome, too_short=end < stays["cut"] + GAP)
@@ -187,6 +190,10 @@ def with_outcomes(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: 
 # %% ../../../nbs/data/questions/stays.ipynb #7527a6bb
 _STATED = (f"{DIAGNOSIS}//", "PROCEDURE//ICD//", "DRG//")
 _BILLED = r"(?i)(?:diag|(?:dx|condition|(?:ms|apr)?[-_]?drg|cpt4?|hcpcs|ccsr?|opcs4?|snomed)(?![a-z]))|.*(?<![a-z])icd"
+_BILLED += r"|[A-Z]\d\d\.?\d+$"  # Even with a value, as no lab is spelt so
+_AT_THE_END = (
+    r"(?i)(?!.*(?:family|mother|father|parent)).*(?<![a-z])(?:death|died|dead|deceased|expired|discharge)(?![a-z])"
+)
 _SHAPED = r"(?i)[A-Z]\d[\dA-Z](?:\.?[\dA-Z]{1,4})?\.?(?:$|\W)|\d+(?:\.\d+)?(?:$|\s)|\d[\dA-Z]{6}$"
 _CHARTED = (
     r"(?i)(?:medication|med|drug|rx|rxnorm|prescription|ndc|atc|infusion|labs?|loinc|vitals?|chart|notes?|"
@@ -198,6 +205,18 @@ def _names_match(timeline: Timeline, pattern: str) -> np.ndarray:
     return np.asarray(pd.Index(timeline.code_names, dtype=object).str.match(pattern), bool)
 
 
+def _looks_billed(timeline: Timeline, rows: np.ndarray) -> np.ndarray:
+    code = timeline.code[rows]
+    is_shaped = _names_match(timeline, _SHAPED)[code] & ~timeline.is_measurement[rows]
+    return _names_match(timeline, _BILLED)[code] | is_shaped
+
+
+def late_facts(timeline: Timeline, billed: bool) -> np.ndarray:
+    "The rows without a time that tell of a death or a discharge or, for a ready task, may be `billed` in its stay."
+    rows = np.flatnonzero(timeline.is_fact)
+    return rows[_names_match(timeline, _AT_THE_END)[timeline.code[rows]] | _looks_billed(timeline, rows) & billed]
+
+
 def is_own_billing(
     timeline: Timeline,
     rows: np.ndarray,  # Events that would be input
@@ -207,7 +226,10 @@ def is_own_billing(
     "Which of `rows` may be billing codes of the very stay."
     code, time, stay = timeline.code[rows], timeline.time[rows], stays["visit"].to_numpy()
     admitted = np.fmin(stays["start"], stays["hospital_start"]).to_numpy()
-    is_own = time >= start_of_day(admitted)
+    has_no_value = ~timeline.is_measurement[rows]
+    looks_billed = _looks_billed(timeline, rows)
+    # An emergency department's diagnoses are dated on arrival, some hours before the admission.
+    is_own = time >= start_of_day(admitted) - DAY * (looks_billed & (which == "any"))
     if timeline.visit is not None:
         visit, is_admission = timeline.visit[rows], timeline.is_kind(HOSPITAL_ADMISSION, ICU_ADMISSION)
         is_own = np.where(
@@ -215,8 +237,6 @@ def is_own_billing(
         )
     if which == "stated":
         return is_own & np.array([name.startswith(_STATED) for name in timeline.code_names], bool)[code]
-    has_no_value = ~timeline.is_measurement[rows]
-    looks_billed = _names_match(timeline, _BILLED)[code] | _names_match(timeline, _SHAPED)[code] & has_no_value
     has_no_time = (time <= admitted) | (time == stays["start"].to_numpy()) | is_date(time)
     if which == "undated":
         return is_own & looks_billed & has_no_time

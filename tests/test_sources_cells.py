@@ -413,3 +413,22 @@ def test_one_patient_reads_alone_as_in_any_batch(csv, seed):
         own, expected = given[given.subject_id == subject], cells(batch[batch.subject_id == str(subject)])
         for data in (saved(own), read_events(own), batch[batch.subject_id == str(subject)]):
             assert cells(read_events(data, conventions=conventions)) == expected
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Europe/London", "America/Chicago", "Asia/Kolkata"])
+def test_local_midnights_written_in_utc_are_dates(zone):
+    days = pd.date_range("2021-01-01", periods=60, freq="5D", tz=zone)
+    hours = pd.date_range("2021-01-01", periods=240, freq="h", tz="UTC")
+    codes = ["RARE", *["SEPSIS"] * 59, *["PULSE"] * 240]
+    table = pd.DataFrame({"subject_id": "1", "time": days.tz_convert("UTC").append(hours), "code": codes})
+    events = read_events(table)
+    ends = days.tz_convert(None) + pd.Timedelta(days=1) - pd.Timedelta(1, "us")
+    assert list(events.time) == [*ends, *hours.tz_convert(None)]
+    for few in (table[30:32], read_events(table[30:32])):
+        assert list(read_events(few, conventions=Conventions.of(events)).time) == list(ends[30:32])
+
+
+def test_a_shifted_birth_is_no_stand_in():
+    times = ["1740-05-06", "1753-01-01", "1800-01-01", "1700-01-01"]
+    events = read_events(pd.DataFrame({"subject_id": list("abcd"), "time": times, "code": "MEDS_BIRTH"}))
+    assert list(events.subject_id) == ["a"]

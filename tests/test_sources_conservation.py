@@ -330,7 +330,7 @@ def test_meds_made_from_omop(tmp_path, kinds):
         "ICD10CM/I50.9": ["2020-01-04 11:00"],
         "MEDS_DEATH": ["2020-03-01 23:59"],
     } | ({"LOINC/1-1": ["2020-01-01 09:00"]} if kinds else {})
-    assert events.attrs["rows_used"] == len(events) and events.attrs["descriptions"] == {"SNOMED/111": "Asthma"}
+    assert events.attrs["rows_used"] == len(events) - 3 and events.attrs["descriptions"] == {"SNOMED/111": "Asthma"}
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -430,3 +430,18 @@ def test_inpatient_visits_in_meds_are_stays(tmp_path):
         ("HOSPITAL_DISCHARGE//DIED", "03-02 03"),
         ("HOSPITAL_ADMISSION", "04-01 08"),
     ]
+
+
+def test_billing_codes_stamped_at_an_admission_wait_for_the_next_visit(tmp_path):
+    rows = [
+        (1, "2020-01-01 08:00", "Visit/IP"),
+        (1, "2020-01-01 08:00", "ICD10CM/I50.9"),
+        (1, "2020-02-01 09:00", "Visit/OP"),
+        (1, "2020-02-01 09:00", "ICD10CM/I10"),
+        (1, "2020-03-01 08:00", "Visit/IP"),
+        (1, "2020-03-01 08:00", "ICD10CM/A41.9"),
+    ]
+    events = read_events(meds_folder(tmp_path, rows, "subject_id time code"))
+    assert times_of(events, "ICD10CM/I50.9") == ["2020-02-01 08:59"]
+    assert times_of(events, "ICD10CM/I10") == ["2020-02-01 09:00"]
+    assert times_of(events, "ICD10CM/A41.9") == [] and sum(events.attrs["left_out"].values()) == 1

@@ -32,6 +32,8 @@ class Conventions:
     sodium: bool | None = None  # Whether a code `NA` is sodium even without a value
     early: bool | None = None  # Whether events reach back to 1970-01-01 and 1960-01-01, or these are stand-ins
     utc_offset: int | None = None  # In minutes, of dates among times that have a zone
+    utc_dated: Collection[str] = ()  # Codes whose dates are local midnights, written in UTC
+    utc_midnights: Collection[int] = ()  # The quarters of an hour of the UTC day on which those fall
     day_first: bool | None = None
     label_day_first: bool | None = None
     date_format: str | None = None  # Only one that says more than the order of day and month
@@ -39,7 +41,7 @@ class Conventions:
     columns: Mapping[str, str] = field(default_factory=dict)  # The user's name for any of ours
 
     def __post_init__(self) -> None:
-        for name in ("timed", "dated", "facts"):
+        for name in ("timed", "dated", "facts", "utc_dated", "utc_midnights"):
             if (codes := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(sorted(codes)))
 

@@ -61,7 +61,7 @@ class Scan:
             blank = np.ones(len(rows), dtype=bool)
             for cells in columns:
                 blank = blank & _is_blank(cells) if blank.any() else blank
-            size += len(rows) - np.count_nonzero(blank)
+            size += len(rows) - int(blank.sum())
             if not blank.all():
                 yield rows.where(~blank)
         self.size = size

@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..account import Account
 from .conventions import RECORDS_BEGIN, Conventions
-from .midnights import PLAINLY_DATES, Clocks, at_day_end, codes_at, is_among, placed
+from .midnights import PLAINLY_DATES, Clocks, at_day_end, codes_at, is_among, on_quarters, placed
 from .rows import SODIUM, Scan, has_times_of_day
 from .times import DAY, TICK, Written, are_stand_ins, at_midnight
 from ..schema import BIRTH, RESERVED
@@ -53,7 +53,7 @@ class Draft:
     def is_plain(self) -> bool:
         "Whether it holds only visits' orders or dates, of which none is in doubt."
         only_dates = self.written is None or (self.written.date_only.all() and not self.scan.conventions.timed)
-        return only_dates and not (self.undated().any() or self.on_epochs().any() or self.named_sodium()[0].any())
+        return bool(only_dates) and not (self.undated().any() or self.on_epochs().any() or self.named_sodium()[0].any())
 
     def named_sodium(self) -> tuple[np.ndarray, np.ndarray]:
         "Which events have the code `NA`, and which of those have no value."
@@ -79,10 +79,11 @@ class Survey:
         self.clocks, self.dated, self.offsets = Clocks(), set[str](), list[np.timedelta64]()
         self.sodium_rows = self.without_value = 0
         self.has_early = self.has_late = False
+        self.utc_clocks = Clocks()
         for draft in drafts:
             named, without_value = draft.named_sodium()
-            self.sodium_rows += np.count_nonzero(named)
-            self.without_value += np.count_nonzero(without_value)
+            self.sodium_rows += int(named.sum())
+            self.without_value += int(without_value.sum())
             self.dated.update(codes_at(draft.events["code"], ~draft.undated() & ~without_value))
             if draft.written is not None and not draft.was_read:
                 self._add_times(draft, draft.written)
@@ -93,6 +94,12 @@ class Survey:
         self.has_early |= bool(set(codes_at(codes, real & (written.local < RECORDS_BEGIN))) - {BIRTH})
         self.has_late |= bool((written.local >= RECORDS_BEGIN).any())
         self.offsets += westernmost(written)
+        if (in_utc := _in_utc(written)).any():
+            self.utc_clocks.add(codes[in_utc], written[in_utc])
+
+
+def _in_utc(written: Written) -> np.ndarray:
+    return np.zeros(len(written.local), bool) if written.offsets is None else written.offsets == 0 * TICK
 
 
 def westernmost(written: Written) -> list[np.timedelta64]:
@@ -132,6 +139,8 @@ def stays_as_read(events: pd.DataFrame, saved: Conventions | None) -> bool:
         return False
     if saved is None:
         return True
+    if "time" in events and saved.utc_dated and on_quarters(when, saved.utc_midnights).any():
+        return False
     if any(code in saved.sets["dated"] and not _is_reserved(code) for code in codes_at(codes, pd.isna(when))):
         return False
     if "time" not in events or saved.timed is None:
@@ -154,6 +163,7 @@ class Settler:
         self.moved, self.written_as_dates = set[str](), set[str]()
         self.offsets: list[np.timedelta64] = []
         self.sodium = self.saved.sodium
+        self.utc_dates = (saved.utc_dated, saved.utc_midnights) if saved.timed is not None else None
 
     @cached_property
     def survey(self) -> Survey:
@@ -181,7 +191,18 @@ class Settler:
         clock = "visit_order" if draft.written is None else "time"
         draft = self._without(draft, self._lost(draft), f"no {clock}, though the same code has one on other rows")
         self.account.rows_used += draft.count_rows()
-        return draft.events if draft.written is None else draft.events | {"time": self._times(draft, draft.written)}
+        if draft.written is None:
+            return draft.events
+        return draft.events | {"time": self._ending_utc_dates(draft, draft.written, self._times(draft, draft.written))}
+
+    def _ending_utc_dates(self, draft: Draft, written: Written, times: np.ndarray) -> np.ndarray:
+        if self.utc_dates is None and not draft.was_read and _in_utc(written).any():
+            self.utc_dates = self.survey.utc_clocks.foreign_midnights()
+        codes, quarters = self.utc_dates or ((), ())
+        if not codes:
+            return times
+        rows = is_among(draft.events["code"], set(codes)) & on_quarters(written.utc, quarters) & ~written.date_only
+        return np.where(rows, written.utc + (DAY - 1) * TICK, times)
 
     def _without(self, draft: Draft, wrong: np.ndarray, reason: str) -> Draft:
         if not wrong.any():
@@ -238,6 +259,8 @@ class Settler:
         "The `attrs` that keep what was decided, here and in `found`."
         if self.offsets:
             found = replace(found, utc_offset=int(min(self.offsets) / np.timedelta64(1, "m")))
+        if self.utc_dates and self.utc_dates[0]:
+            found = replace(found, utc_dated=self.utc_dates[0], utc_midnights=self.utc_dates[1])
         moved = sorted(self.moved - self.written_as_dates - {BIRTH})
         attrs = replace(found, sodium=self.sodium or found.sodium).to_attrs()
         return attrs | {MOVED: json.dumps(moved)} if moved else attrs

@@ -48,11 +48,12 @@ def at_midnight(times: np.ndarray) -> np.ndarray:
     return is_multiple(times, DAY)
 
 # %% ../../../nbs/sources/cells/times.ipynb #36691730
-_EARLIEST, _LATEST = np.datetime64("1800-01-02", "us"), np.datetime64("2262-01-01", "us")
+_EARLIEST, _LATEST = np.datetime64("1700-01-02", "us"), np.datetime64("2262-01-01", "us")
 _LONG_AGO, _FAR_AHEAD = np.datetime64("0001-01-01", "us"), np.datetime64("9999-12-31", "us")
 _DAYS_ZERO = np.array(
-    ["1801-01-01", "1840-12-31", "1841-01-01", "1858-11-17", "1899-12-30", "1899-12-31", "1900-01-01"], "datetime64[D]"
-)
+    ["1753-01-01", "1800-01-01", "1801-01-01", "1840-12-31", "1841-01-01", "1858-11-17", "1899-12-30", "1899-12-31",
+     "1900-01-01"], "datetime64[D]"
+)  # fmt: skip
 _NEVER = re.compile(r"-inf(?:inity)?|0+(?:[-/.]0+)*|1900-01-00|(?:0?0[/.]0?1|0?1/0?0)[/.]1900")
 _FOREVER = re.compile(r"\+?inf(?:inity)?|9{8}|9999-99-99|99[/.]99[/.]9999")
 

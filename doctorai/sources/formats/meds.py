@@ -19,7 +19,7 @@ import pandas as pd
 from ..cells.columns import SplitLedger, read_splits, split_named, split_of_subjects
 from ..cells.midnights import Clocks, codes_at, placed
 from ..cells.rows import Rows
-from ..cells.times import NO_TIME
+from ..cells.times import NO_TIME, TICK, end_of_day
 from ..cells.values import choose, per_row, recode
 from . import fields as F
 from .declarations import KINDS, Context, Field, Rule, Source, TableSpec
@@ -106,6 +106,7 @@ class _Survey:
     kinds: set[str]
     timed: frozenset[str]  # Codes whose midnights are times of day
     is_mimic: bool
+    has_inpatients: bool
     stays_are_visits: bool  # Whether OMOP's visits are all that tells of hospital stays
 
 
@@ -129,8 +130,9 @@ def _survey(data: Context) -> _Survey:
         kinds.add("other")
     charted = {code for code in dated if is_mimic and re.match(_MIMIC_TIMES, code)}
     has_stays = any(code.startswith((HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE)) for code in dated)
-    stays_are_visits = not has_stays and not dated.isdisjoint(_INPATIENT) and data.has_column("data", "end")
-    return _Survey(kinds, clocks.timed(data.conventions.timed) | charted, is_mimic, stays_are_visits)
+    has_inpatients = not dated.isdisjoint(_INPATIENT)
+    stays_are_visits = has_inpatients and not has_stays and data.has_column("data", "end")
+    return _Survey(kinds, clocks.timed(data.conventions.timed) | charted, is_mimic, has_inpatients, stays_are_visits)
 
 # %% ../../../nbs/sources/formats/meds.ipynb #b5b5c33f
 _is_discharge = F.matches("code", f"{HOSPITAL_DISCHARGE}(?:/|$)")
@@ -173,6 +175,24 @@ def _is_not_billed(rows: Rows, data: Context) -> np.ndarray:
     )
 
 
+def _subject_days(rows: Rows, times: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame({"subject": F.keys(rows, "subject_id"), "day": end_of_day(times)}).astype({"subject": "str"})
+
+
+def _inpatient_days(data: Context) -> pd.DataFrame:
+    "For each day of an admission, when the stay was over: at its end, or else before a later day's visit."
+    parts = []
+    for rows in data.rows("data"):
+        rows = rows.where(F.matches("code", "Visit/")(rows, data) & ~F.matches("table", "visit_detail")(rows, data))
+        start, end, inpatient = _own_time(rows, data), F.at_or_on("end")(rows, data), rows.text("code").isin(_INPATIENT)
+        parts.append(
+            _subject_days(rows, start).assign(start=start, end=np.where(inpatient, end, NO_TIME), inpatient=inpatient)
+        )
+    days = pd.concat(parts).groupby(["subject", "day"]).agg({"start": "min", "end": "max", "inpatient": "any"})
+    days["end"] = days["end"].fillna(days.groupby("subject")["start"].shift(-1) - TICK).fillna(_NEVER)
+    return days.loc[days["inpatient"], ["end"]].reset_index()
+
+
 def _time(rows: Rows, data: Context) -> np.ndarray:
     times = _own_time(rows, data)
     if not (billed := _is_billed(rows, data)).any():
@@ -183,6 +203,10 @@ def _time(rows: Rows, data: Context) -> np.ndarray:
         if (billed & F.filled(column)(rows, data)).any():
             ended = stay_end(rows, data)
             times = np.where(billed & (ended >= rows.written("time").utc), ended, times)
+            billed &= np.isnat(ended)
+    if billed.any() and data.remember(_survey).has_inpatients:  # Stamped at the admission, and tied to no stay's end
+        days = _subject_days(rows, times).merge(data.remember(_inpatient_days), "left")
+        times = np.where(billed, np.fmax(times, days["end"].to_numpy("datetime64[us]")), times)
     return np.where(times == _NEVER, NO_TIME, times)
 
 # %% ../../../nbs/sources/formats/meds.ipynb #f69d0581

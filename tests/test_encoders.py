@@ -75,7 +75,10 @@ def test_a_saved_model_predicts_and_embeds_alike(trained, tmp_path):
     pd.testing.assert_frame_equal(dai.load_model(tmp_path).predict(events), learn.predict(events))
     embeddings = patient_embeddings(learn, events)
     pd.testing.assert_frame_equal(patient_embeddings(tmp_path, events), embeddings)
-    assert embeddings.shape[1] == 16 and embeddings.index.is_unique and np.isfinite(embeddings).all(axis=None)
+    assert embeddings.shape[1] == 16 and embeddings.index.is_unique
+    answered = learn.predict(events).dropna(subset="probability")[embeddings.index.names].drop_duplicates()
+    is_finite = np.isfinite(embeddings).all(axis=1)
+    assert set(embeddings[is_finite].index) == set(answered.set_index(embeddings.index.names).index)
 
 
 @pytest.mark.parametrize(("encoder", "task"), CASES)
@@ -83,6 +86,7 @@ def test_attention_sums_to_one_and_changes_no_output(data, encoder, task):
     events, dls = data[task]
     learn, batch = build_learner(dls, encoder=encoder, **SMALL), dls.one_batch()[0]
     table = attention_weights(learn, events)
+    table = table[table.pop("reason").isna()] if "reason" in table else table
     assert np.allclose(table.groupby([*table.columns[:-2]])["attention"].sum(), 1, atol=1e-5)
     assert torch.allclose(logits(learn.model(batch, [])), logits(learn.model(batch)), atol=1e-6)
 

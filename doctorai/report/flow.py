@@ -33,7 +33,7 @@ def flow_steps(
     "The chart in words that are safe to share."
     left = np.array([[count or 0 for count in step[1:]] for step in flow], int).reshape(-1, 2)
     lost = -np.diff(left, axis=0, prepend=left[:1])
-    hides = bool(((lost > 0) & (lost < SMALL_CELL)).any())
+    hides = any(0 < count < SMALL_CELL for count in (*lost.flat, *left.flat))
 
     def text(counts: np.ndarray) -> str:
         named = zip(counts, ("patients", "predictions"), strict=True)

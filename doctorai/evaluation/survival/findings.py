@@ -65,14 +65,14 @@ def by_outcome(assessment: Assessment) -> Iterator[str]:
     if len(c) > 1:
         which = f"all {len(c)}" if len(c) == assessment.n_labels else f"the {len(c)} commonest"
         ends = f"from {c.min():.3f} for {c.idxmin()!r} to {c.max():.3f} for {c.idxmax()!r}"
-        text = f"That is {within(assessment)}, and the mean of {which} outcomes: {ends}."
+        text = f"These figures are for events {within(assessment)}, and are the mean of {which} outcomes: {ends}."
         if "difference" in table:
             ahead, behind = (table["difference_low"] > 0).sum(), (table["difference_high"] < 0).sum()
             text += f" It clearly beats that baseline on {ahead} of {len(table)}, and trails on {behind or 'none'}."
         yield text
     else:
         only = f", for {c.index[0]!r} alone: the other outcomes have too few cases" if assessment.n_labels > 1 else ""
-        yield f"That is {within(assessment)}{only}."
+        yield f"These figures are for events {within(assessment)}{only}."
     if scope["days"] < scope["longest"]:
         yield f"Too few patients were followed for {horizon_text(scope['longest'])} to judge its risks by then."
     if scope["rows"] < assessment.predictions:

@@ -161,15 +161,16 @@ def _by_figures(evidence: "Assessment") -> Verdict:
     if kind == "too few":
         return Verdict(kind, _HEADLINES[kind], [_why_too_few(evidence)], cautions)
     findings = [*_performance(evidence), *(line for each in evidence.target.findings for line in load(each)(evidence))]
+    warnings = [line for each in evidence.target.warnings for line in load(each)(evidence)]
     if evidence.calibration is not None and (curve := evidence.calibration_curve) is not None and len(curve):
         if fault := _calibration_fault(evidence.calibration, curve):
             cautions.append(fault)
-        else:
+        elif not warnings:
             said, happened = np.average(curve[["predicted", "observed"]], 0, curve["claims"])
             average = f"on average it said {said:.1%}, and it happened {happened:.1%} of the time"
             findings.append(f"There is no clear sign that its probabilities are too high or too low: {average}.")
             cautions += _miscalibrated_groups(evidence.fairness) if evidence.fairness else []
-    cautions += [*_subgroup_cautions(evidence), *evidence.target.cautions(evidence.n_labels)]
+    cautions += [*warnings, *_subgroup_cautions(evidence), *evidence.target.cautions(evidence.n_labels)]
     if (mark := evidence.target.floor) and evidence.metrics[mark[0]] < mark[1]:  # It has not even matched a guess
         (name, floor, guess), (value, low, high) = mark, evidence.intervals.loc[mark[0], ["value", "low", "high"]]
         found = f"Its {describe(name).title} is {metric_text(name, value)} ({_interval(name, low, high)})"

@@ -25,6 +25,7 @@ from ..evaluation.drift.checks import Drift
 from ..evaluation.wording import SMALL_CELL, count_text
 from ..files import refuse_to_lose, written_whole
 from . import tables
+from .flow import flow_steps, rounded_text
 from .template import page_template
 from ..sources.account import Account
 from ..style import Plot, new_plot
@@ -74,10 +75,7 @@ _COLUMNS = re.compile(r"""column ['"\d].*|\w+ \[.*\]""")  # Of a user's table, o
 
 def _totals(account: Account, rows: str, hides: bool) -> str:
     counts = account.rows_read, account.rows_used, account.left_out.total()
-    read, used, left = (
-        f"about {max(20, round(count / 20) * 20):,}" if hides and count >= SMALL_CELL else count_text(count)
-        for count in counts
-    )
+    read, used, left = (rounded_text(count, hides) for count in counts)
     return f"{rows.capitalize()}: {read} read, {used} used, {left} left out"
 
 
@@ -140,6 +138,7 @@ def write_report(
     title: str = "Model report",  # The page's heading
     synthetic: bool = False,  # Whether to say that the patients are made up
     cohort: pd.DataFrame | None = None,  # Counts, with a row for each split; by default those of the scored patients
+    flow: Sequence[Sequence] = (),  # From all patients to those used: each step's words, patients and predictions
     left_out: Mapping[str, int] | None = None,  # Rows and patients, by reason
     accounts: Mapping[str, Account] | None = None,  # Of the `reading`, the `labels` and the `events`
     history: pd.DataFrame | None = None,  # `epoch`, `train_loss` and `valid_loss`
@@ -158,6 +157,8 @@ def write_report(
     makers = (*map(load, assessment.target.sections), tables.gap_section) if has_detail else ()
     parts = [part for make in makers if (part := make(assessment))]
     images |= {part.heading: image_source(part.picture[0]) for part in parts if part.picture}
+    for part in parts:
+        images |= {f"{part.heading} {at}": image_source(each[0]) for at, each in enumerate(part.gallery)}
     if history is not None and len(history):
         images["history"] = image_source(draw_history(history))
     if importance is not None and len(importance):
@@ -188,6 +189,7 @@ def write_report(
         sections={name: heading for name, heading in _SECTIONS.items() if is_shown.get(name, True)},
         tables=made,
         images=images,
+        flow=flow_steps(flow),
         account=account_lines(accounts or {}, left_out or {}),
         method=None if importance is None else importance.attrs.get("method"),
         drift=drift,

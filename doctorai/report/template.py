@@ -36,7 +36,14 @@ tbody th[colspan] { font-weight: 700; padding-top: 1rem; } th[colspan]::first-le
 .bar { height: .3rem; min-width: 3rem; margin: .15rem 0; background: #e5e8ed; }
 .bar div { height: 100%; background: #0072b2; }
 .pair { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(21rem, 100%), 1fr)); gap: .5rem 2rem; }
-figure { margin: .8rem 0; } img { width: 100%; max-width: 29rem; height: auto; display: block; }
+figure { margin: .8rem 0; overflow-wrap: anywhere; }
+img { width: 100%; max-width: 29rem; height: auto; display: block; }
+.flow { list-style: none; padding: 0; } .flow li { margin: 0; overflow-wrap: anywhere; }
+.flow .box { max-width: 28rem; padding: .4rem .8rem; border: 1px solid #8a8f98; border-radius: .4rem; }
+.flow .arrow { position: relative; min-height: 1.5rem; margin-left: 2rem; padding: .4rem .9rem;
+  border-left: 2px solid #8a8f98; }
+.flow .arrow::after { content: ""; position: absolute; left: -7px; bottom: -7px; border: 6px solid transparent;
+  border-top: 8px solid #8a8f98; }
 dl { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: .2rem 1.2rem; font-size: .9rem; }
 dt { color: #566070; } dd { margin: 0; overflow-wrap: anywhere; }
 @media (min-width: 48rem) {
@@ -106,9 +113,18 @@ For research, not for the care of patients.</p>
 <nav>{% for name, heading in sections.items() %}<a href="#{{ name }}">{{ heading }}</a>{% endfor %}</nav>
 
 {{ section("cohort") }}
+{% if flow %}
+<ol class="flow">
+{% for step in flow %}
+<li>{% if not loop.first %}<small class="arrow">{{ "Left out: " ~ step.lost if step.lost }}</small>{% endif %}
+<div class="box">{{ step.words }}<small>{{ step.left }}</small></div></li>
+{% endfor %}
+</ol>
+{% endif %}
 {% if "Training" in tables.cohort.rows | map("first") | map(attribute="text") %}
-<p>The model learns from the training patients. Validation patients decide when it stops and where its threshold
-lies. Test patients are kept apart to judge it. No patient is in two groups.
+<p>The model learns from the training patients. Validation patients decide when it stops
+{{- " and where its threshold lies" if threshold }}.
+ Test patients are kept apart to judge it. No patient is in two groups.
 {{ "A case is a prediction for which the outcome happened." if "Cases" in tables.cohort.columns }}</p>
 {% endif %}
 {{ table(tables.cohort) }}
@@ -136,6 +152,13 @@ right. Nearer the top right is better.{% endcall %}
 {% call picture(part.heading, part.picture[1]) %}{{ part.picture[2] }}{% endcall %}
 </div>
 {% else %}{{ table(part.table) }}{% endif %}
+{% if part.gallery %}
+<div class="pair">
+{% for each in part.gallery %}
+{% call picture(part.heading ~ " " ~ loop.index0, each[1]) %}{{ each[2] }}{% endcall %}
+{% endfor %}
+</div>
+{% endif %}
 {% endfor %}
 {% if tables.metrics %}
 <details><summary>All metrics</summary>

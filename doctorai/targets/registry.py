@@ -20,9 +20,12 @@ from .multilabel import Multilabel
 from .next_visit import NextVisit
 from .regression import Regression
 from .target import Target
+from .time_to_event import TimeToEvent
 
 # %% ../../nbs/targets/registry.ipynb #3b18f973
-TARGETS = {target.name: target for target in (Binary(), Multiclass(), Multilabel(), NextVisit(), Regression())}
+TARGETS = {
+    target.name: target for target in (Binary(), Multiclass(), Multilabel(), NextVisit(), Regression(), TimeToEvent())
+}
 
 
 def target_of(mode: str) -> Target:

@@ -23,6 +23,7 @@ ANALYSES = {  # What each needs
     "confusion": "classes, or the probabilities of one outcome; see one_label",
     "labels": "classes or labels",
     "recall": "next-visit or multi-label predictions",
+    "horizons": "the risks of a time to event",
     "conformal": "a true answer that a set or an interval can hold",
 }
 AUROC_FINDING = (
@@ -78,9 +79,11 @@ class Target:
     group_rates: tuple[str, ...] = ()  # Further metrics for each subgroup
     evidence: tuple[str, ...] = ("evaluation.assessment:add_calibration",)
     findings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # Like `findings`, of faults in calibration that the pooled curve may hide
     sections: tuple[str, ...] = ()
     calibrator = "evaluation.calibration.calibrators:fit_each_label"
     conformal = "evaluation.calibration.conformal:Conformal"
+    own_ways: ClassVar[dict[str, str]] = {}  # The functions that it has its own of, by their name
     leak_check = "evaluation.leaks:by_auroc"
 
     performance = AUROC_FINDING.replace("{what}", "the outcome")  # Of the first headline metric

@@ -43,6 +43,7 @@ class TimeToEvent(Target):
         "calibration_error": "evaluation.survival.calibration:calibration_error",
         "calibration_summary": "evaluation.survival.calibration:calibration_summary",
         "group_calibration": "evaluation.survival.calibration:group_calibration",
+        "find_leaks": "evaluation.survival.leaks:find_onset_leaks",
         "net_benefit": "evaluation.survival.curves:net_benefit",
     }
     evidence = (*Target.evidence, "evaluation.survival.findings:add_outcomes")

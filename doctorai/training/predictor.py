@@ -108,6 +108,10 @@ def predictions_of(
         attributes=attributes,
         is_probability=predictor.is_probability,
         split=split,
+        horizons=tuple(getattr(task, "horizons", ())),
+        competing=tuple(getattr(task, "competing", ())),
+        follow_up=samples.targets.get("follow_up"),
+        descriptions=task.descriptions,
     )
 
 # %% ../../nbs/training/predictor.ipynb #9ed168d4

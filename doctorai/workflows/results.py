@@ -21,6 +21,7 @@ from scipy.sparse import vstack
 import doctorai
 from ..data.batches.samples import batches_of
 from ..data.cohort import Cohort
+from ..data.vocabulary import owners
 from ..errors import InputError
 from ..evaluation.assessment import Assessment, assess
 from ..evaluation.drift.checks import Drift
@@ -28,6 +29,7 @@ from ..evaluation.leaks import Leak, find_leaks
 from ..evaluation.predictions import Predictions
 from ..files import in_use, refuse_to_lose, write_durably
 from ..sources.account import Account
+from ..targets.target import load
 from ..training.features import feature_table, features_of
 from ..training.model import Model
 from ..training.predictor import baseline_predictions, gap_predictions_of
@@ -42,12 +44,14 @@ def likely_leaks(cohort: Cohort) -> list[Leak]:
     task, samples = cohort.task, max(cohort.splits.values(), key=len)
     if task.target.predicts_codes:
         return []
-    if len(samples) > _MOST_SCREENED:
-        samples = samples.take(np.sort(np.random.default_rng(0).permutation(len(samples))[:_MOST_SCREENED]))
+    if len(samples) > (most := max(1, _MOST_SCREENED * len(samples) // max(1, len(samples.rows)))):
+        samples = samples.take(np.sort(np.random.default_rng(0).permutation(len(samples))[:most]))
     inputs = vstack([features_of(batch, task.layout) for batch in batches_of(samples)])
     columns = feature_table(task.layout)
     names = columns["input"].mask(columns["name"].eq("steps") & columns["group"].eq("sample"), "number of steps")
-    patient = pd.factorize(samples.about["subject_id"])[0]
+    patient = pd.factorize(samples.about["subject_id"])[0][owners(samples.offsets)[samples.rows]]
+    if own_way := task.target.own_ways.get("find_leaks"):
+        return load(own_way)(inputs, names.tolist(), samples.targets[task.target.truth], task.labels, patient)
     return find_leaks(inputs, names.tolist(), task.mode, samples.targets[task.target.truth], task.labels, patient)
 
 # %% ../../nbs/workflows/results.ipynb #6e13ec6d
@@ -117,6 +121,7 @@ def write_results(
         title=model.task.title,
         synthetic=synthetic,
         cohort=cohort.table(),
+        flow=getattr(cohort, "flow", ()),
         left_out=cohort.left_out,
         accounts={name: Account.from_json(each) for name, each in cohort.accounts.items()},
         history=history,

@@ -15,14 +15,15 @@ from ...errors import InputError, examples
 from .figures import checked_threshold, headline_names, metric
 from .rankings import rankings
 from .weighted import divide
-from ..predictions import Predictions
+from ..predictions import Predictions, unless_own_way
 
 # %% ../../../nbs/evaluation/metrics/classes.ipynb #0d88fec8
+@unless_own_way
 def one_label(
     predictions: Predictions,  # Of classes, labels or next visits
     label: str,  # One of `predictions.labels`
 ) -> Predictions:
-    "Binary predictions of `label` against the rest."
+    "Binary predictions of `label` against the rest; for a time to event, the risks of that outcome alone."
     predictions.require("labels")
     if label not in predictions.labels:
         raise InputError(f"There is no class or label {label!r}: choose one such as {examples(predictions.labels)}.")
@@ -52,6 +53,7 @@ def confusion_matrix(
     return pd.DataFrame(counts, pd.Index(names, name="true"), pd.Index(names, name="predicted"))
 
 # %% ../../../nbs/evaluation/metrics/classes.ipynb #0d4cdc95
+@unless_own_way
 def per_class(
     predictions: Predictions,  # Of any mode but regression
     threshold: float | None = None,  # From which an outcome, label or code is flagged; 0.5 by default

@@ -71,6 +71,9 @@ class Task:
     facts: list[str] = field(default_factory=list, kw_only=True)  # From `facts_in_visits`
     gaps: dict[str, float] | None = field(default=None, kw_only=True)  # From `fit_gaps`
     descriptions: dict[str, str] = field(default_factory=dict, kw_only=True)  # Of codes, where the source gave them
+    horizons: list[float] = field(default_factory=list, kw_only=True)  # Time to event: the days at which it is judged
+    edges: list[float] = field(default_factory=list, kw_only=True)  # The day on which each interval of hazard ends
+    competing: list[int] = field(default_factory=list, kw_only=True)  # The labels that end all follow-up
     version: int = field(default=2, kw_only=True)  # The format in which it was first saved
 
     @classmethod
@@ -230,6 +233,9 @@ class Cohort:
     synthetic: bool
     training_events: pd.DataFrame | None = field(default=None, repr=False)  # Inputs, for the drift profile
     accounts: dict[str, Any] = field(default_factory=dict, repr=False)  # Of `reading`, `labels` and `events`, as JSON
+    flow: list[Any] = field(
+        default_factory=list, repr=False
+    )  # Each step in words, and the patients and predictions left
 
     @classmethod
     def divide(
@@ -305,6 +311,8 @@ class Cohort:
             counts[name]["predictions"] = len(samples.rows)
             if "curves" in self.task.target.analyses:
                 counts[name]["cases"] = int(samples.targets["outcome"].sum())
+            if "onsets" in samples.targets:
+                counts[name]["followed to an outcome"] = int((samples.targets["onsets"].max(axis=1) > 0).sum())
         return pd.DataFrame(counts).T
 
     def __repr__(self) -> str:

@@ -27,6 +27,7 @@ from doctorai.data.notes import (
     refuse_unknown_entities,
     untimely_summaries,
 )
+from .onset.horizons import Horizon, censored_at_the_test_date, fit_horizons
 from doctorai.data.questions.needs import (
     DIED,
     EVENTS,
@@ -64,6 +65,7 @@ from ..sources.labels import numbers_of, read_labels
 from ..sources.read import kinds_among, read_events
 from ..sources.schema import HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE, ICU_ADMISSION
 from ..sources.tables import name_key
+from ..targets.durations import Durations
 
 # %% ../../nbs/data/outcomes.ipynb #0b50d518
 STAY_DAYS = "days since admission"  # The feature of the readmission task
@@ -240,7 +242,10 @@ class OutcomeTask(Task):
         "The samples whose label the model can give, with that label, and their positions."
         outcome, kept = encode_targets(self, with_integers_as(table, self.target.competes))
         left_out["labels of a class that no training patient has"] += len(table) - len(kept)
-        samples = replace(samples, targets={"outcome": outcome})
+        if self.competing:
+            unknown = int(table["event"].notna().sum()) - outcome["onsets"].nnz
+            left_out["events of a cause that no training patient has; their rows count as censored then"] += unknown
+        samples = replace(samples, targets=outcome if isinstance(outcome, dict) else {"outcome": outcome})
         return samples if len(kept) == len(table) else samples.take(kept), kept
 
     def _asked(self, timeline: Timeline, labels: Any, with_values: bool, left_out: Counter) -> Questions:
@@ -408,6 +413,7 @@ def outcome_cohort(
     features: Sequence[str] = (),  # Columns of the label table to use as input
     split: SplitRule | None = None,  # By default the `split` column, or 75/10/15 by a hash of the id
     notes: Any = True,  # Read the medical entities in notes: True, False, your own extractor or a table of them
+    horizon: Horizon = None,  # For a `duration`: when to judge the risks, such as "1y,5y"
 ) -> Cohort:
     "Samples for predicting an outcome, with everything fitted on the training patients."
     ready = labels if isinstance(labels, str) and labels in READY_TASKS else None
@@ -441,7 +447,14 @@ def outcome_cohort(
         read_as = "classes" if n_values <= FEW_INTEGERS else "a number"
         remark = f"different values in integer_value, read as {read_as}; categorical_value or float_value would choose"
         labels.attrs["remarks"] = {**labels.attrs.get("remarks", {}), remark: n_values}
+    if has_durations := bool(Durations().label_columns(table)):
+        if answers := [name for name in features if name_key(name) in ("duration", "event")]:
+            raise InputError(f"Column {answers[0]!r} is the label, so it cannot be a feature; leave it out.")
+        table = censored_at_the_test_date(task, timeline, asked.subjects, table, splits == "test", left_out)
+    elif horizon is not None:
+        raise InputError("--horizon is for a time to event; give labels with 'duration' and 'event', or leave it out.")
     task.mode, task.labels, task.base_rates, task.spread = fit_targets(table[is_train], left_out)
+    task.competing = list(range(len(task.labels))) if has_durations else []
     task.labels = [READY_TASKS[ready]] if ready else task.labels
     steps = task.steps(timeline, asked, left_out)
     late = late_facts(timeline, billed=bool(ready))
@@ -452,4 +465,7 @@ def outcome_cohort(
     found = _fit_notes(task, timeline, table, steps, is_train, left_out) if task.notes else None
     _fit_needs(task, timeline, asked, steps, is_train)
     samples, kept = task.with_targets(task.encode(timeline, table, steps, left_out, found), table, left_out)
-    return Cohort.divide(task, samples, splits[kept], left_out, timeline, training_rows, labels)
+    cohort = Cohort.divide(task, samples, splits[kept], left_out, timeline, training_rows, labels)
+    if has_durations:
+        fit_horizons(task, cohort["train"], horizon)
+    return cohort

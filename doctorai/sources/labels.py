@@ -34,6 +34,7 @@ from .tables import Data, FrameTable, Table, find_files, name_key
 # %% ../../nbs/sources/labels.ipynb #97b43686
 _KEYS = ("subject_id", "prediction_time", "visit_order", "split")
 _VALUES = ("boolean_value", "categorical_value", "float_value", "integer_value")
+_DURATION = ("duration", "event")  # A label together, in a table with no other
 _ONE_OF_SEVERAL = re.compile(r"(?i)boolean[\W_]*value[\W_]+(.+)")
 _LIKE_A_DATE = r"\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}\b|\d\d? [^\W\d]{3,9} \d{4}"
 _LIKE_A_TIME = re.compile(r"(?:time|timestamp|(?<!candi)(?<!up)date|dt|dttm|cutoff|asof)$|^date|^predict")
@@ -53,6 +54,8 @@ def _places(table: Table, needs_value: bool, unread: dict[str, str]) -> dict[str
             raise InputError(f"{table.name} has two columns named {column!r}: rename or remove one.")
         named = _ONE_OF_SEVERAL.fullmatch(column)
         places[f"boolean_value_{named[1]}" if named else column] = place
+    if needs_value and len(timed := table.places_of(_DURATION)) == 2:
+        places = {name: place for name, place in places.items() if place not in timed.values()} | timed
     if not needs_value:
         unread |= {f"column {table.columns[places[name]]!r}": "a label" for name in places if _is_value(name)}
     return {name: place for name, place in places.items() if needs_value or not _is_value(name)}
@@ -104,6 +107,36 @@ def _column(rows: Rows, name: str) -> Any:
     return values
 
 
+_CENSORED = r"0+(?:[.,]0+)?|f|false|n|no|none|no event|censor(?:ed)?|alive|lost(?: to follow[- ]?up)?"
+
+
+def _duration_and_event(rows: Rows) -> dict[str, Any]:
+    days, event = rows.number("duration"), pd.Series(_any_text(rows, "event")).astype("str")
+    rows.refuse("duration", np.isnan(days), _EMPTY)
+    rows.refuse("duration", days < 0, "is negative: give the days from the prediction on, or remove the row")
+    event = event.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True).str.replace(r"(?i)^(t|true|y|yes)$", "1", regex=True)
+    rows.refuse("event", event.str.fullmatch(r"-\d+|\d*[.,]\d+").to_numpy(), "is no cause: write 0, 1 or its name")
+    return {"duration": days.astype(float), "event": event.mask(event.str.fullmatch(_CENSORED, case=False)).array}
+
+
+_LIKE_A_FLAG = re.compile(
+    r"(?:is|has|was|right|vital|survival|os|outcome)?(?:event|status|cens|censor(?:ed|ing)?|observed|dead|died|death)"
+    r"(?:flag|indicator|ind|observed|occurred|type|status)?|delta|fustat"
+)
+
+
+def _refuse_censored_numbers(labels: pd.DataFrame) -> None:
+    "A time that is cut short for some patients is no number to regress on."
+    is_count = "integer_value" in labels and labels["integer_value"].nunique() > 10
+    number = "float_value" if "float_value" in labels else "integer_value" if is_count else None
+    for name in labels if number else ():
+        if _LIKE_A_FLAG.fullmatch(name_key(name)) and labels[name].nunique() <= 10:
+            raise InputError(
+                f"The labels have {name!r} beside {number}, so the number may be a censored time: name the two "
+                f"columns 'duration' (days) and 'event' (0 if censored), or else rename or remove {name!r}."
+            )
+
+
 def _holds_dates(rows: Rows, name: str) -> bool:
     words = _any_text(rows, name).categories
     return bool(len(words)) and words.str.match(_LIKE_A_DATE).all()
@@ -143,12 +176,17 @@ def _read(scan: Scan, chunks: Sequence[Rows], needs_value: bool, unread: dict[st
     kinds = {name if name in _VALUES else "boolean_value_<name>" for name in names if _is_value(name)}
     if len(kinds) > 1:
         raise InputError(f"{table.name} has labels in both {' and '.join(sorted(kinds))}: keep one of them.")
-    if needs_value and not kinds:
+    is_timed = needs_value and not kinds and set(_DURATION) <= set(names)
+    if needs_value and not kinds and not is_timed:
         raise InputError(
-            f"{table.name} has no filled column boolean_value, categorical_value or float_value. "
+            f"{table.name} has no filled column boolean_value, categorical_value or float_value, nor both "
+            "duration and event. "
             f"It has {list_columns(table)}: give the label's column one of those names."
         )
-    return pd.concat([pd.DataFrame({name: _column(rows, name) for name in names}) for rows in chunks])
+    return pd.concat(
+        pd.DataFrame({name: _column(rows, name) for name in names} | (_duration_and_event(rows) if is_timed else {}))
+        for rows in chunks
+    )
 
 # %% ../../nbs/sources/labels.ipynb #76e690a8
 _SOURCE = "a label table"
@@ -170,9 +208,9 @@ def _attrs(labels: pd.DataFrame, scans: Sequence[Scan], chunk: Rows, account: Ac
     if all(scan.table.attrs.get("source") == _SOURCE for scan in scans):
         carry_over(account, scans)
     account.check()
-    found = spelling_of(scans, ["prediction_time"], ["float_value", "integer_value"])
+    found = spelling_of(scans, ["prediction_time"], ["float_value", "integer_value", "duration"])
     saved = {**scans[0].conventions.decimal_marks, **found.decimal_marks}
-    features = [name for name in labels if name not in _KEYS and not _is_value(name)]
+    features = [name for name in labels if name not in _KEYS and not _is_value(name) and labels[name].dtype == "str"]
     shown = {name: _decimal_mark(labels[name], chunk, saved.get(name)) for name in features}
     marks = {**found.decimal_marks, **{name: mark for name, mark in shown.items() if mark}}
     spelling = replace(found, decimal_marks=marks).to_attrs()
@@ -202,6 +240,7 @@ def read_labels(
     parts = [_read(scan, chunks[scan], needs_value, account.unread) for scan in scans]
     refuse_differing([scan.table for scan in scans], [part.columns for part in parts])
     labels = pd.concat(parts, ignore_index=True)
+    _refuse_censored_numbers(labels)
     if "split" in labels:
         name = tables[0].name if len(tables) == 1 else str(data)
         split_of_subjects(pd.Categorical(labels["subject_id"]), pd.Categorical(labels["split"]), name)

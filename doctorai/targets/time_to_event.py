@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..errors import InputError
+from .durations import Durations
 from .target import Arrays, Metric, Target, load
 
 # %% ../../nbs/targets/time_to_event.ipynb #d4ebba5b
@@ -26,10 +27,10 @@ _AT_A_HORIZON = {
 }
 
 # %% ../../nbs/targets/time_to_event.ipynb #95c54baa
-class TimeToEvent(Target):
+class TimeToEvent(Durations):
     "The days until each of one or more outcomes, for patients who are not all followed to the end."
 
-    name, truth = "time-to-event", "onsets"
+    name = "time-to-event"
 
     analyses = ("calibration", "labels", "horizons")
     metrics = "evaluation.survival.figures:of_risks"

@@ -20,7 +20,7 @@ from ..vocabulary import look_up
 from ...errors import InputError
 from ...sources.account import Account
 from ...sources.ids import id_keys, keyed
-from ...sources.schema import ANCHOR, BIRTH, DEATH, DIED_IN_HOSPITAL, RESERVED, code_kinds
+from ...sources.schema import ANCHOR, BIRTH, BOOKKEEPING, DEATH, DIED_IN_HOSPITAL, RESERVED, code_kinds
 
 # %% ../../../nbs/data/events/timeline.ipynb #414f3f9a
 _UNMARKED, _USED = 0, 1
@@ -177,7 +177,7 @@ class Timeline:
     @cached_property
     def first_seen(self) -> np.ndarray:
         "Each subject's first time, birth aside."
-        return self.earliest(~self.is_kind(BIRTH, ANCHOR))
+        return self.earliest(~self.is_kind(BIRTH, ANCHOR, *BOOKKEEPING))
 
     @cached_property
     def deaths(self) -> np.ndarray:

@@ -16,6 +16,7 @@ from ..events.timeline import DAY, Timeline, is_date, start_of_day
 from ..splits import is_mimic, is_shifted
 from ...errors import InputError
 from doctorai.sources.schema import (
+    BOOKKEEPING,
     DEATH,
     DIAGNOSIS,
     DIED_IN_HOSPITAL,
@@ -139,7 +140,7 @@ def unanswerable_stays(
 ) -> np.ndarray:
     "For each stay, why it gets no answer, or an empty text. Only the patient's own record tells how far it has come."
     last_event = np.full(len(timeline.subject_ids), -np.inf)
-    np.fmax.at(last_event, timeline.subject, timeline.time)
+    np.fmax.at(last_event, timeline.subject, np.where(timeline.is_kind(*BOOKKEEPING), np.nan, timeline.time))
     leeway = np.maximum((stays["cut"] - stays["start"]) / 4, silence)
     is_open = stays["end"].isna() & stays.get("hospital_end", stays["end"]).isna()
     too_early = is_open & (stays["cut"] - leeway > last_event[stays["subject"]])

@@ -21,6 +21,7 @@ class Account:
     left_out: Counter[str] = field(default_factory=Counter)  # Whole rows, by reason; each row is counted once
     unread: dict[str, str] = field(default_factory=dict)  # Files, sheets and columns, each with the reason
     remarks: Counter[str] = field(default_factory=Counter)  # Counts of what was not taken as written, in rows that stay
+    subjects: set[str] | None = None  # All who have a row; kept only when reading for a model
 
     def check(self) -> None:
         "Stop unless the rows read are those used and those left out."

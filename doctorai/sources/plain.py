@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError
 from .account import Account
@@ -30,9 +32,10 @@ from doctorai.sources.cells.columns import (
     without_repeated_header,
 )
 from .cells.conventions import Conventions
+from .cells.midnights import codes_at
 from .cells.rows import SODIUM, Rows, Scan
 from .cells.settling import MOVED, STAND_IN, Draft, Settler, Survey, lost_its_hours
-from .cells.values import MISSING_IDS, categorical, per_row, without
+from .cells.values import MISSING_IDS, as_text, categorical, matching, per_row, without
 from doctorai.sources.files.parts import (
     Origins,
     Zones,
@@ -95,6 +98,30 @@ def _codes(rows: Rows) -> tuple[pd.Categorical, np.ndarray | None]:
     words = columns[0].categories.append([column.categories for column in columns[1:]])
     return categorical(words, places[keep]), np.nonzero(keep)[0]
 
+# %% ../../nbs/sources/plain.ipynb #31f425cb
+_ICD = r"(?:[A-Z]\d[\dA-Z](?:\.?[\dA-Z]{1,4})?|\d{3}(?:\.?\d{1,2})?)"
+_LIST = rf"^{_ICD}(?:\s*[;,|]\s*{_ICD})+\s*[;,|]?$"
+
+
+def _listed_apart(codes: pd.Categorical, rows: np.ndarray | None) -> tuple[pd.Categorical, np.ndarray | None]:
+    if not (is_list := matching(codes.categories, _LIST)).any():
+        return codes, rows
+    words = zip(codes.categories.tolist(), is_list, strict=True)
+    lists = pa.array([re.findall(r"[\w.]+", word) if listed else [word] for word, listed in words]).take(codes.codes)
+    parents = np.asarray(lists.value_parent_indices())
+    return as_text(lists.flatten()), parents if rows is None else rows[parents]
+
+
+def _without_bounds(rows: Rows, account: Account) -> Rows:
+    cells = rows.cells.get("numeric_value")
+    if cells is None or not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
+        return rows
+    bound = r"^\s*(?:[<>]=?|[≤≥])\s*([-.,]?\d)"
+    if not (count := pc.match_substring_regex(cells, bound).true_count):
+        return rows
+    account.remarks["values such as <0.2 or >500 are read as that limit"] += count
+    return Rows(rows.scan, rows.cells | {"numeric_value": pc.replace_substring_regex(cells, bound, r"\1")}, rows.lines)
+
 # %% ../../nbs/sources/plain.ipynb #6dc98ac3
 _LOOKS_LIKE = {
     "numeric_value": r"(lab|test|num|numeric)?(value|result|val)(num|numeric|asnumber|value)?",
@@ -121,6 +148,9 @@ def _unread_columns(scan: Scan) -> dict[str, str]:
 # %% ../../nbs/sources/plain.ipynb #b0c02c82
 def _draft(rows: Rows, account: Account) -> Draft:
     rows = without_repeated_header(rows, account)
+    if account.subjects is not None:
+        account.subjects.update(codes_at(rows.text("subject_id"), np.ones(len(rows), bool)))
+    rows = _without_bounds(rows, account)
     no_code = np.logical_and.reduce([codes.isna() for codes in _column_codes(rows).values()])
     no_subject = rows.text("subject_id").isna()
     account.left_out.update({"no code": no_code.sum(), "no subject id": (no_subject & ~no_code).sum()})
@@ -148,6 +178,8 @@ def _draft(rows: Rows, account: Account) -> Draft:
     was_read = "source" in rows.scan.table.attrs
     if was_read and written is not None and lost_its_hours(written.local):
         was_read = rows.shows_times_of_day("time")
+    if not was_read:
+        codes, source_rows = _listed_apart(codes, source_rows)
     if source_rows is not None:
         events = {name: values[source_rows] for name, values in events.items()}
         written = written and written[source_rows]
@@ -219,6 +251,7 @@ def plain_events(
 ) -> EventStream:
     "The events of a user's own tables, in the order of their rows."
     account, saved = Account(unread=dict(unread or {})), conventions.columns if conventions else {}
+    account.subjects = None if conventions is None else set()
     tables = open_parts(origins, [*EVENT_TYPES, *saved.values(), *columns.values()], encoding, account.unread)
     places = [_places(table, _columns_for(table, tables, columns, saved)) for table in tables]
     scans = [Scan(table, its, date_format, conventions) for table, its in zip(tables, places, strict=True)]

@@ -19,13 +19,12 @@ from ..account import Account
 from .conventions import RECORDS_BEGIN, Conventions
 from .midnights import PLAINLY_DATES, Clocks, at_day_end, codes_at, is_among, on_quarters, placed
 from .rows import SODIUM, Scan, has_times_of_day
-from .times import DAY, TICK, Written, are_stand_ins, at_midnight
+from .times import DAY, TICK, Written, are_stand_ins, at_epochs, at_midnight
 from ..schema import BIRTH, RESERVED
 from ..stream import Events, select
 
 # %% ../../../nbs/sources/cells/settling.ipynb #211cb211
 STAND_IN = "a stand-in for an unknown date, such as 1900-01-01 or 9999-12-31"
-_EPOCHS = np.array(["1970-01-01", "1960-01-01"], "datetime64[us]")
 
 
 @dataclass
@@ -67,7 +66,7 @@ class Draft:
         "Which events, births aside, are at the moment from which a program counts."
         found = np.zeros(len(self.events["code"]), bool)
         if self.written is not None and (self.written.local < RECORDS_BEGIN).any():
-            found = np.isin(self.written.local, _EPOCHS) | np.isin(self.written.utc, _EPOCHS)
+            found = at_epochs(self.written.local)
             found &= np.asarray(self.events["code"] != BIRTH)
         return found
 

@@ -115,6 +115,8 @@ class Reader:
     def _chunk(self, table: str, rows: Rows) -> Iterator[Events]:
         layout, fates, first_row = self.data.source.tables[table], _Fates(len(rows)), self.account.rows_read
         self.account.rows_read += len(rows)
+        if self.account.subjects is not None:
+            self.account.subjects.update(ids(rows, layout.subject).categories.tolist())
         if self.rules_of[table] > 1:  # Otherwise only the rows that the rule takes are checked, which may be few
             self._check_ids(table, rows)
         for priority, rule in enumerate(self.rules):

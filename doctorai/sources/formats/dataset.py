@@ -59,6 +59,7 @@ class Dataset:
     ) -> None:
         self.source, self.name, self.date_format, self.encoding = source, name, date_format, encoding
         self.inventory, self.account = Inventory(source, files), Account(unread=dict(unread or {}))
+        self.account.subjects = None if conventions is None else set()
         self.files: Mapping[str, Sequence[File]] = self.inventory.files
         self.kinds: Collection[str] = ()
         # Where one table holds every kind, a few patients may just lack one. The model judges whether they may.

@@ -6,11 +6,13 @@
 __all__ = ['NO_VISIT', 'in_a_visit', 'visit_end', 'death_time', 'STAY_RULES', 'time_of', 'when_billed']
 
 # %% ../../../nbs/sources/formats/omop_visits.ipynb #95c529b3
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
 from ..cells.rows import Rows
-from ..cells.times import NO_TIME, end_of_day
+from ..cells.times import NO_TIME, at_epochs, end_of_day
 from . import fields as F
 from .declarations import Context, Field, Rule
 from ..schema import HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
@@ -19,13 +21,22 @@ from ..schema import HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
 NO_VISIT = "0"
 
 
+def _clock_or_day(reading: Callable[[str], Field], name: str) -> Field:
+    def time(rows: Rows, data: Context) -> np.ndarray:
+        clock, day = reading(f"{name}_datetime")(rows, data), rows.time(f"{name}_date")
+        is_stand_in = at_epochs(rows.written(f"{name}_datetime").local) & (abs(clock - day) > np.timedelta64(2, "D"))
+        return np.where(np.isnat(clock) | is_stand_in, day, clock)
+
+    return time
+
+
 def time_of(name: str) -> Field:
     "The time in the columns `NAME_datetime` and `NAME_date`."
-    return F.first_known(F.at_or_on(f"{name}_datetime"), F.at(f"{name}_date"))
+    return _clock_or_day(F.at_or_on, name)
 
 
 def _start(name: str) -> Field:
-    return F.first_known(F.at(f"{name}_start_datetime"), F.at(f"{name}_start_date"))
+    return _clock_or_day(F.at, f"{name}_start")
 
 
 in_a_visit = F.all_of(F.filled("visit_occurrence_id"), F.negation(F.among("visit_occurrence_id", NO_VISIT)))

@@ -18,6 +18,7 @@ from doctorai.evaluation.metrics.compare import compare
 from doctorai.evaluation.metrics.figures import metric
 from doctorai.evaluation.metrics.intervals import intervals
 from doctorai.evaluation.predictions import Predictions, chunk_rows
+from doctorai.evaluation.survival.arrays import duration_predictions
 
 
 def correlated(generator: np.random.Generator, patients: int, mode: str = "binary") -> dict[str, Predictions]:
@@ -31,10 +32,14 @@ def correlated(generator: np.random.Generator, patients: int, mode: str = "binar
     known = shared() + generator.normal(0, 0.3, (len(patient), width)) - (3 if mode == "next-visit" else 1)
     actual = known + 2 * shared() + generator.logistic(size=known.shape)
     truth = {"regression": actual, "multiclass": actual.argmax(1)}.get(mode, actual > 0)
+    leaving = shared() if mode == "time-to-event" else known
 
     def scored(odds: np.ndarray) -> Predictions:
         scores = odds if mode == "regression" else expit(odds)
         scores = scores / scores.sum(1, keepdims=True) if mode == "multiclass" else scores
+        if mode == "time-to-event":
+            days, last_seen = 365 * np.exp(-actual[:, 0] / 2), 730 * np.exp(2 * leaving[:, 0])
+            return duration_predictions(np.minimum(days, last_seen), days <= last_seen, scores, 365, patient)
         return Predictions.from_arrays(truth, scores, patient, mode)
 
     return {"model": scored(known), "rival": scored(known + shared())}
@@ -44,7 +49,7 @@ def interval_coverage(mode: str, runs: int, patients: int = 200, resamples: int 
     """The share of samples whose 95% interval holds the figure of a very large sample."""
     generator = np.random.default_rng(0)
     population = correlated(generator, patients * (100 if mode == "next-visit" else 1000), mode)
-    name = {"next-visit": "recall@10", "regression": "rmse"}.get(mode, "auroc")
+    name = {"next-visit": "recall@10", "regression": "rmse", "time-to-event": "harrell_c"}.get(mode, "auroc")
     true, rival = (metric(each, name) for each in population.values())
     held = []
     for seed in range(runs):

@@ -3191,6 +3191,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'doctorai.training.model': { 'doctorai.training.model.DriftWarning': ( 'training/model.html#driftwarning',
                                                                                    'doctorai/training/model.py'),
                                          'doctorai.training.model.Model': ('training/model.html#model', 'doctorai/training/model.py'),
+                                         'doctorai.training.model.Model.at': ('training/model.html#model.at', 'doctorai/training/model.py'),
                                          'doctorai.training.model.Model.calibrated': ( 'training/model.html#model.calibrated',
                                                                                        'doctorai/training/model.py'),
                                          'doctorai.training.model.Model.descriptions': ( 'training/model.html#model.descriptions',

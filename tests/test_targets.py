@@ -63,8 +63,9 @@ def test_a_new_target_brings_its_metrics_verdict_and_section(monkeypatch, tmp_pa
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_all_that_a_target_names_exists(target):
-    single = (target.metrics, target.calibrator, target.conformal, target.leak_check)
+    single = (target.metrics, target.calibrator, target.conformal, target.leak_check, *target.warnings)
     assert all(callable(load(name)) for name in (*single, *target.evidence, *target.findings, *target.sections))
+    assert all(callable(load(name)) for name in target.own_ways.values())
     assert {*target.analyses, *target.need_risks} <= set(ANALYSES)
 
 

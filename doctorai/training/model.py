@@ -9,8 +9,8 @@ __all__ = ['DriftWarning', 'Model']
 import json
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -61,6 +61,20 @@ class Model:
     def predictions(self, samples: Samples, split: str | None = None) -> Predictions:
         "The scores for samples with known answers."
         return predictions_of(self.predictor, self.task, samples, self.calibrator.apply, split)
+
+    def at(
+        self,
+        horizons: Sequence[float] | None = None,  # In days; by default the task's
+        outcomes: Sequence[int] | None = None,  # Positions in the task's labels; all by default
+    ) -> "Model":
+        "For a time to event: a model whose `scores` are by other horizons, or of fewer outcomes."
+        return replace(
+            self,
+            task=self.task if horizons is None else replace(self.task, horizons=list(horizons)),
+            predictor=self.predictor.at(horizons, outcomes),
+            calibrator=self.calibrator if outcomes is None else self.calibrator.of_outcomes(outcomes),
+            profile=self.profile and replace(self.profile, scores=None),  # Those were of the usual columns
+        )
 
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:
         "A batch's calibrated scores, in chunks."

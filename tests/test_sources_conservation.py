@@ -16,22 +16,24 @@ from doctorai.sources.read import SOURCES, available_kinds, kinds_among, read_ev
 
 SUBJECTS = {"subject_id", "person_id", "patient", "patient_nbr", "desynpuf_id", "recordid"}
 VISITS = {"hadm_id", "visit_occurrence_id", "encounter", "encounter_id", "clm_id"}
-TABULAR = [source for source in SOURCES if source != "physionet2012"]
+WITH_IDS = [source for source in SOURCES if source != "physionet2019"]  # Its files have no column of ids
+TABULAR = [source for source in WITH_IDS if source != "physionet2012"]
 
 
 def tables_in(folder):
-    return sorted(file for file in folder.rglob("*") if file.suffix in (".csv", ".txt") and file.is_file())
+    return sorted(file for file in folder.rglob("*") if file.suffix in (".csv", ".txt", ".psv") and file.is_file())
 
 
 def load(file):
-    header, *rows = csv.reader(file.read_text().splitlines())
+    header, *rows = csv.reader(file.read_text().splitlines(), delimiter="|" if file.suffix == ".psv" else ",")
     return header, rows
 
 
 def save(file, header, rows):
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("w", newline="") as stream:
-        csv.writer(stream, lineterminator="\n").writerows([header, *rows])
+        writer = csv.writer(stream, delimiter="|" if file.suffix == ".psv" else ",", lineterminator="\n")
+        writer.writerows([header, *rows])
 
 
 def id_columns(file, header, names):
@@ -120,7 +122,7 @@ def test_rows_add_up_whatever_is_spoiled(tmp_path, source):
     assert read >= 3
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", WITH_IDS)
 def test_respelt_ids_and_missing_values_change_nothing(tmp_path, source):
     folder, chance = generated(source, tmp_path), random.Random(source)
     expected = plain(read_events(folder, kinds="all"))
@@ -142,7 +144,7 @@ def test_a_patient_reads_alone_as_among_others(tmp_path, source):
     subject = events.subject_id.value_counts().index[0]
     for file in tables_in(folder):
         header, rows = load(file)
-        if file.parent.name == "set-a" and file.stem != subject:
+        if (file.parent.name == "set-a" or file.suffix == ".psv") and file.stem != subject:
             file.unlink()
         for place in id_columns(file, header, SUBJECTS):
             save(file, header, [row for row in rows if row[place] == subject])

@@ -10,6 +10,19 @@ from pathlib import Path
 from textwrap import dedent
 
 # %% ../../nbs/sources/examples.ipynb #d45135cd
+_HOURLY = (
+    "HR O2Sat Temp SBP MAP DBP Resp EtCO2 BaseExcess HCO3 FiO2 pH PaCO2 SaO2 AST BUN Alkalinephos Calcium Chloride "
+    "Creatinine Bilirubin_direct Glucose Lactate Magnesium Phosphate Potassium Bilirubin_total TroponinI Hct Hgb PTT "
+    "WBC Fibrinogen Platelets Age Gender Unit1 Unit2 HospAdmTime ICULOS SepsisLabel"
+)
+
+
+def _stay(facts: dict[str, float], *hours: dict[str, float]) -> str:
+    "A file of the 2019 challenge, whose cells are mostly empty."
+    rows = [[str((facts | hour).get(name, "NaN")) for name in _HOURLY.split()] for hour in hours]
+    return "\n".join(map("|".join, [_HOURLY.split(), *rows]))
+
+
 _FILES = {
     "mimic3": {
         "PATIENTS.csv": """
@@ -119,6 +132,21 @@ _FILES = {
         "Outcomes-a.txt": """
             RecordID,SAPS-I,SOFA,Length_of_stay,Survival,In-hospital_death
             100001,20,9,5,5,1""",
+    },
+    "physionet2019": {
+        "training_setA/p000001.psv": _stay(
+            {"Age": 71.5, "Gender": 0, "Unit1": 1, "Unit2": 0, "HospAdmTime": -30},
+            {"ICULOS": 1, "SepsisLabel": 0},
+            {"ICULOS": 2, "SepsisLabel": 0, "HR": 92, "Temp": 37.9},
+            {"ICULOS": 3, "SepsisLabel": 1, "HR": 108, "Lactate": 3.1},
+            {"ICULOS": 4, "SepsisLabel": 1, "HR": 115},
+        ),
+        "training_setB/p100001.psv": _stay(
+            {"Age": 54, "Gender": 1, "HospAdmTime": -0.5, "SepsisLabel": 0},
+            {"ICULOS": 3, "HR": 71},
+            {"ICULOS": 4},
+            {"ICULOS": 5, "HR": 68, "Glucose": 110},
+        ),
     },
     "uci": {
         "diabetic_data.csv": """

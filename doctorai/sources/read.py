@@ -24,6 +24,7 @@ from .formats.meds import MEDS
 from .formats.mimic import MIMIC3, MIMIC4
 from .formats.omop import OMOP
 from .formats.physionet2012 import PHYSIONET2012
+from .formats.physionet2019 import PHYSIONET2019
 from .formats.synthea import SYNTHEA
 from .formats.uci import UCI
 from .plain import plain_events
@@ -32,7 +33,9 @@ from .stream import EVENT_TYPES, EventStream
 from .tables import Data, File, are_parts, find_files, open_tables
 
 # %% ../../nbs/sources/read.ipynb #46f44508
-SOURCES = {source.name: source for source in (MIMIC3, MIMIC4, MEDS, OMOP, SYNTHEA, PHYSIONET2012, UCI, DESYNPUF)}
+SOURCES = {
+    source.name: source for source in (MIMIC3, MIMIC4, MEDS, OMOP, SYNTHEA, PHYSIONET2012, PHYSIONET2019, UCI, DESYNPUF)
+}
 PLAIN = "table"
 
 

@@ -12,7 +12,7 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
@@ -46,6 +46,7 @@ class Table:
     name: str  # For messages
     columns: list[str]
     attrs: dict = {}  # noqa: RUF012
+    unread: Mapping[str, str] = {}  # Files that a table of many passed over, with the reason
     row_word = "row"
 
     def find(self, name: str) -> int | None:

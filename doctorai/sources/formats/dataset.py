@@ -111,6 +111,7 @@ class Dataset:
         elif files:
             if table not in self._remembered:
                 self._remembered[table] = layout.load(files)
+                self.account.unread |= self._remembered[table].unread
             yield self._remembered[table]
 
     def remember(self, work: Callable[[Context], Any]) -> Any:

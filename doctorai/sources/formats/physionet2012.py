@@ -6,10 +6,8 @@
 __all__ = ['ADMITTED', 'PHYSIONET2012']
 
 # %% ../../../nbs/sources/formats/physionet2012.ipynb #f8bd5c10
-import io
 import re
-import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,6 +18,7 @@ from ...errors import InputError
 from ..cells.rows import Rows
 from ..cells.times import NO_TIME, end_of_day
 from ..cells.values import per_row
+from ..files.records import record_files
 from . import fields as F
 from .declarations import Context, Field, Rule, Source, TableSpec
 from .measurements import Measurement, item_table, measurement_rule
@@ -30,25 +29,9 @@ from ..tables import File, FrameTable, Table, reading
 _HEADER = b"Time,Parameter,Value"
 
 
-def _record_files(files: Sequence[File]) -> Iterator[tuple[str, bytes]]:
-    for file in files:
-        with reading(file):
-            if not file.name.lower().endswith((".tar.gz", ".tgz")):
-                yield file.name, file.read_bytes()
-                continue
-            whole = pa.input_stream(pa.BufferReader(file.read_bytes()), compression="gzip").read()
-            try:
-                with tarfile.open(fileobj=io.BytesIO(whole), mode="r:") as archive:
-                    for member in archive:
-                        if content := archive.extractfile(member) if member.isfile() else None:
-                            yield member.name.rpartition("/")[2], content.read()
-            except tarfile.TarError as error:
-                raise ValueError(error) from None
-
-
 def _load_records(files: Sequence[File]) -> Table:
     records, where = {}, f"the records in {files[0].parent}"
-    for name, content in _record_files(files):
+    for name, content in record_files(files):
         if re.fullmatch(r"\d+\.txt", name):
             header, *lines = content.split() or [b""]
             if header != _HEADER:

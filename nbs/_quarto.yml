@@ -75,6 +75,7 @@ website:
           - section: training
             contents:
               - auto: training/*.ipynb
+              - {section: hazards, contents: training/hazards/*}
               - {section: neural, contents: training/neural/*}
               - {section: trees, contents: training/trees/*}
           - {section: explain, contents: explain/*}

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data.batches.samples import Samples
 from ..data.cohort import Task
 from ..errors import InputError
 from .dropout import LockedDropout
@@ -48,6 +49,9 @@ class Head(nn.Module):
     def loss(cls, task: Any) -> Loss:
         "What its output is trained by."
         raise NotImplementedError
+
+    def start_on(self, samples: Samples) -> None:
+        "Take from the training samples whatever it starts from that the task does not hold."
 
     def widen(self) -> Architecture:
         "Give every label a whole row of weights, to be carried over; and say which options make a head so."

@@ -68,6 +68,10 @@ class Target:
     unit = "log odds"  # Of an explanation
     head = "doctorai.models.outcomes:OutcomeHead"  # By name, so that only a network imports torch
     objective = "binary:logistic"  # XGBoost's
+    tree_learner = "training.trees.learner:TreeLearner"
+    tree_predictor = "training.trees.predictor:TreePredictor"
+    members: tuple[str, ...] = ("gru", "xgboost")  # Of the ensemble that `doctorai train` fits
+    fit_baselines = ""  # For baselines that are learnt, and saved with the model: from a cohort to predictors by name
     boosts_each_label = True  # Or else one booster gives all outputs
     tree_settings: ClassVar[dict[str, Any]] = {"patience": 100, "min_cases": 5, "max_rows": None}
     baselines: ClassVar[dict[str, str]] = {"base rate": "giving everyone the same prediction"}
@@ -111,6 +115,10 @@ class Target:
     def ideal_scores(self, truth: Any, n_labels: int) -> np.ndarray:
         "rows × labels: the scores of a model that is always right."
         return truth[:, None]
+
+    def errors(self, predictions: Any, rows: slice, scores: np.ndarray) -> np.ndarray:
+        "How far the `scores` of these rows are from the truth. An ensemble makes their squares small."
+        return scores - self.ideal_scores(predictions.truth[rows], scores.shape[-1])
 
     def output_columns(self, labels: Sequence[str]) -> list[str]:
         "The names of the scores in a table of predictions."

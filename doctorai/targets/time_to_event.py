@@ -32,6 +32,17 @@ class TimeToEvent(Durations):
 
     name = "time-to-event"
 
+    head = "doctorai.models.hazards:HazardHead"
+    objective, boosts_each_label = "count:poisson", False
+    tree_learner, tree_predictor = "training.trees.hazards:HazardTreeLearner", "training.trees.hazards:HazardTrees"
+    tree_settings: ClassVar[dict[str, Any]] = {"patience": 20, "min_cases": 10, "max_rows": 100_000}
+    members = ("gru", "xgboost", "logistic")
+    fit_baselines = "training.hazards.linear:fit_baselines"
+    baselines: ClassVar[dict[str, str]] = Target.baselines | {
+        "age and sex": "going by age and sex alone",
+        "linear hazards": "a linear model of the same inputs",
+    }
+
     analyses = ("calibration", "labels", "horizons")
     metrics = "evaluation.survival.figures:of_risks"
     glossary: ClassVar[dict[str, Metric]] = _AT_A_HORIZON | {
@@ -72,6 +83,13 @@ class TimeToEvent(Durations):
 
     def read_arrays(self, truth: Any, scores: np.ndarray, labels: Sequence[str] | None, are_risks: bool) -> Arrays:
         raise InputError("A time to event needs each row's follow-up: use duration_predictions or onset_predictions.")
+
+    def errors(self, predictions: Any, rows: slice, scores: np.ndarray) -> np.ndarray:
+        return load("evaluation.survival.errors:weighted_errors")(predictions, rows, scores)
+
+    def tree_parameters(self, n_labels: int) -> dict[str, Any]:
+        shape = {"max_depth": 3, "learning_rate": 0.08 if n_labels <= 30 else 0.3, "base_score": 1}
+        return super().tree_parameters(n_labels) | shape
 
     def rests_on(self, predictions: Any, name: str, threshold: float) -> list[np.ndarray]:
         return load("evaluation.survival.figures:rests_on")(predictions, name)

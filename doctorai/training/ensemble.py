@@ -17,7 +17,7 @@ from ..data.cohort import Cohort, Task
 from ..errors import InputError
 from ..evaluation.predictions import chunk_rows
 from .learner import CohortLearner
-from .predictor import Predictor, State, load_predictor
+from .predictor import Predictor, State, joint_state, load_each
 from .registry import Run
 
 # %% ../../nbs/training/ensemble.ipynb #d0ea7db0
@@ -61,23 +61,21 @@ class EnsemblePredictor(Predictor):
         gaps = [member.log_gaps(batch) for member in self.members if member.predicts_gaps]
         return np.mean(gaps, 0) if gaps else super().log_gaps(batch)
 
+    def at(self, horizons: Sequence[float] | None = None, outcomes: Sequence[int] | None = None) -> "EnsemblePredictor":
+        members = [member.at(horizons, outcomes) for member in self.members]
+        return EnsemblePredictor(members[0].task, members, self.weights)
+
     def snapshot(self) -> "EnsemblePredictor":
         return EnsemblePredictor(self.task, [member.snapshot() for member in self.members], self.weights)
 
     def state(self) -> State:
-        states = [member.state() for member in self.members]
-        members = [{"kind": each.kind, "settings": state[0]} for each, state in zip(self.members, states, strict=True)]
-        files = {f"{i}-{name}": content for i, state in enumerate(states) for name, content in state[1].items()}
+        members, files = joint_state(self.members)
         return {"weights": list(self.weights), "members": members}, files
 
     @classmethod
     def load(cls, task: Task, state: State) -> "EnsemblePredictor":
         settings, files = state
-        members = []
-        for i, member in enumerate(settings["members"]):
-            own = {name.partition("-")[2]: content for name, content in files.items() if name.startswith(f"{i}-")}
-            members.append(load_predictor(member["kind"], task, (member["settings"], own)))
-        return cls(task, members, settings["weights"])
+        return cls(task, load_each(task, settings["members"], files), settings["weights"])
 
 # %% ../../nbs/training/ensemble.ipynb #72df8afa
 PRIOR_PATIENTS = 1000
@@ -101,12 +99,11 @@ class EnsembleLearner(CohortLearner):
         if not self.has_split("valid"):
             return
         valid, n = self.predictions("valid"), len(self.learners)
-        truth, target = valid.truth, self.cohort.task.target
         products, start = np.zeros((n, n)), 0
         for batch in batches_of(self.cohort["valid"]):
             for scores in self.predictor().member_scores(batch):
-                answers, start = truth[start : start + scores.shape[1]], start + scores.shape[1]
-                errors = scores - target.ideal_scores(answers, scores.shape[2])
+                rows, start = slice(start, start + scores.shape[1]), start + scores.shape[1]
+                errors = self.cohort.task.target.errors(valid, rows, scores)
                 products += errors.reshape(n, -1).astype(float) @ errors.reshape(n, -1).T
         products /= np.trace(products) or 1
         equal, sums_to_one = np.full(n, 1 / n), {"type": "eq", "fun": lambda weights: weights.sum() - 1}
@@ -127,8 +124,8 @@ def ensemble_learner(
 
 
 def fit_ensemble(cohort: Cohort, run: Run) -> EnsembleLearner:
-    "As `doctorai train` fits it: a GRU and trees."
-    members = {name: run._replace(model=name).fit(cohort) for name in ("gru", "xgboost")}
+    "As `doctorai train` fits it: a GRU and trees, and for a time to event linear hazards."
+    members = {name: run._replace(model=name).fit(cohort) for name in cohort.task.target.members}
     ensemble = ensemble_learner(list(members.values()))
     ensemble.by_name = members
     return ensemble

@@ -17,6 +17,7 @@ from ..evaluation.drift.checks import Profile
 from ..evaluation.predictions import Predictions
 from .model import Model
 from .predictor import Predictor, baseline_predictions, gap_predictions_of, predictions_of
+from .registry import load
 
 # %% ../../nbs/training/learner.ipynb #421c6a2f
 class CohortLearner:
@@ -51,7 +52,11 @@ class CohortLearner:
 
     def baselines(self, split: Any = "valid") -> dict[str, Predictions]:
         "The predictions of the simple baselines, for the same rows."
-        return baseline_predictions(self.cohort.task, self._samples(split))
+        return baseline_predictions(self.cohort.task, self._samples(split), self._learnt_baselines())
+
+    def _learnt_baselines(self) -> dict[str, Predictor]:
+        fit = self.cohort.task.target.fit_baselines
+        return load(fit)(self.cohort) if fit else {}
 
     def calibrate(self, method: str = "auto") -> None:
         "Fit a calibration and choose a threshold on the validation patients. Further training discards both."
@@ -77,7 +82,8 @@ class CohortLearner:
             scores = self.predictions("valid") if self.has_split("valid") else None
             profile = Profile.from_events(cohort.training_events, scores)
         about = {"synthetic": cohort.synthetic}
-        return replace(self.view(), predictor=self.predictor().snapshot(), profile=profile, about=about)
+        predictor, baselines = self.predictor().snapshot(), self._learnt_baselines()
+        return replace(self.view(), predictor=predictor, profile=profile, about=about, baselines=baselines)
 
     def predict(self, events: Any, labels: Any = None, top: int = 30) -> Any:
         "Predictions for new patients, as from `Model.predict`."

@@ -57,6 +57,7 @@ class Model:
     threshold: float | None = None  # The probability from which to flag, chosen on validation patients
     profile: Profile | None = None  # Aggregates of the training data, to notice drift
     about: dict[str, Any] = field(default_factory=dict)  # How it was made
+    baselines: dict[str, Predictor] = field(default_factory=dict)  # Those that were learnt, to evaluate it beside
 
     def predictions(self, samples: Samples, split: str | None = None) -> Predictions:
         "The scores for samples with known answers."

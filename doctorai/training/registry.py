@@ -40,6 +40,7 @@ METHODS = {
     "attention": Method("explain.attention:attention", "attention"),
     "chefer": Method("explain.attention:chefer", "Chefer relevance"),
     "tree-shap": Method("explain.trees:tree_shap", "TreeSHAP", "the trees' average in training"),
+    "coefficients": Method("explain.trees:tree_shap", "the linear model's terms", "no codes, and typical values"),
     "members": Method(
         "explain.methods:members", "the members' weighted contributions", "the mean of the members' own", (True,)
     ),
@@ -82,9 +83,18 @@ MODELS = {
         "boosted decision trees",
         explainers=("tree-shap",),
         fit="training.trees.learner:fit_trees",
-        predictor="training.trees.predictor:TreePredictor",
+        predictor="{trees}",  # The target's own
         saved_as="trees",
         options=(),
+    ),
+    "logistic": ModelKind(
+        "a linear model",
+        explainers=("coefficients",),
+        fit="training.hazards.linear:fit_logistic",
+        predictor="training.hazards.linear:LinearHazards",
+        saved_as="linear",
+        options=(),
+        only=("time-to-event",),
     ),
     "ensemble": ModelKind(
         "several models combined",

@@ -22,7 +22,7 @@ from ..files import in_use, write_durably
 from .distributed import rank
 from .learner import CohortLearner
 from .model import Model
-from .predictor import load_predictor
+from .predictor import joint_state, load_each, load_predictor
 
 # %% ../../nbs/training/saving.ipynb #ce3d7f29
 FORMAT, MANIFEST = 2, "model.json"
@@ -52,6 +52,8 @@ def refuse_to_replace(folder: str | Path, overwrite: bool = False) -> None:
 def write_model(model: Model, folder: Path) -> None:
     "`save_model`, for a caller that holds the folder and has checked what is in it."
     settings, files = model.predictor.state()
+    baselines, their_files = joint_state(list(model.baselines.values()), "baseline")
+    files = files | their_files
     digests = {name: sha256(content).hexdigest() for name, content in files.items()}
     manifest = {
         "format": FORMAT,
@@ -59,6 +61,7 @@ def write_model(model: Model, folder: Path) -> None:
         "about": model.about,
         "kind": model.predictor.kind,
         "settings": settings,
+        "baselines": dict(zip(model.baselines, baselines, strict=True)),
         "files": digests,
         "calibrator": model.calibrator.to_json(),
         "threshold": model.threshold,
@@ -129,7 +132,7 @@ def load_model(folder: str | Path) -> Model:
         files[name] = _read(path)
         if sha256(files[name]).hexdigest() != digest:
             raise _damaged(path)
-    task = task_from_json(manifest["task"])
+    task, baselines = task_from_json(manifest["task"]), manifest.get("baselines", {})
     return Model(
         task,
         load_predictor(manifest["kind"], task, (manifest["settings"], files)),
@@ -137,6 +140,7 @@ def load_model(folder: str | Path) -> Model:
         manifest["threshold"],
         manifest["profile"] and Profile.from_json(manifest["profile"]),
         manifest["about"],
+        dict(zip(baselines, load_each(task, baselines.values(), files, "baseline"), strict=True)),
     )
 
 

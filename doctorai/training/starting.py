@@ -23,7 +23,7 @@ from ..data.cohort import Cohort
 from ..data.entities.vectors import entity_vectors
 from ..data.vocabulary import owners
 from ..errors import InputError, examples
-from ..models.network import Architecture, SavableNetwork
+from ..models.network import Architecture, Network, SavableNetwork
 from ..models.notes import ENTITY_SIZE, Doc2Vec, NoteEncoder
 from ..models.outcomes import SummaryTerm
 from .neural.options import Start
@@ -167,13 +167,20 @@ class Started(NamedTuple):
     cohort: Cohort  # To train on; see `guarded`
 
 
+def _untrained(cohort: Cohort, architecture: Architecture, seed: int) -> SavableNetwork:
+    network = new_network(cohort.task, architecture, seed)
+    if isinstance(network, Network):
+        network.head.start_on(cohort["train"])
+    return network
+
+
 def _from_model(cohort: Cohort, seed: int, chosen: Architecture, start: Start) -> Started:
     source, task = pretrained_of(start["init"]), cohort.task
     if others := [name for name in ("code_vectors", "initialisation", "vectors") if start.get(name) is not None]:
         raise InputError(f"init and {others[0]} both say where the weights start; give one of them.")
     refuse_other_shape(source, chosen)
     architecture = default_architecture(task, chosen["encoder"]) | source.network.bequest(task)[0] | chosen
-    network, coverage = new_network(task, architecture, seed), coverage_by(source, cohort)
+    network, coverage = _untrained(cohort, architecture, seed), coverage_by(source, cohort)
     cohort = guarded(source, cohort, start.get("new_patients", False))
     if not source.task.layout.entities:
         prepare_notes(network, cohort, None, seed)
@@ -192,7 +199,7 @@ def _afresh(cohort: Cohort, seed: int, chosen: Architecture, start: Start) -> St
         if chosen.get("embedding_size", size) != size:
             raise InputError(f"embedding_size is {chosen['embedding_size']} and the vectors have {size}; leave it out.")
         architecture["embedding_size"] = size
-    network = new_network(cohort.task, architecture, seed)
+    network = _untrained(cohort, architecture, seed)
     if (initialisation := start.get("initialisation")) is not None:
         initialise(network, initialisation, seed)
     if is_skip_gram:

@@ -68,7 +68,7 @@ def assess_split(model: Model, cohort: Cohort, split: str, predictions: Mapping[
     "The model, whose `predictions` come first, beside the baselines."
     samples = cohort[split]
     gaps = gap_predictions_of(model.predictor, samples) if model.predictor.predicts_gaps else None
-    baselines = baseline_predictions(model.task, samples)
+    baselines = baseline_predictions(model.task, samples, model.baselines)
     assessment = assess(predictions, baselines, scored=SCORED[split], threshold=model.threshold, gaps=gaps)
     assessment.leaks = likely_leaks(cohort)
     return assessment

@@ -10,6 +10,7 @@ __all__ = ['COUNTS', 'WIDTHS', 'LEEWAY', 'MOST_COLUMNS', 'MOST_ROWS', 'MOST_TUNE
 # %% ../../../nbs/training/hazards/linear.ipynb #db7702ee
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ import safetensors.numpy
 from scipy.optimize import minimize
 from scipy.sparse import csr_matrix, hstack
 
-from ...data.batches.samples import Batch
+from ...data.batches.samples import Batch, Samples
 from ...data.cohort import Cohort, Task
 from ...errors import InputError
 from ...targets.hazards import MOST_SCORE, Question
@@ -161,10 +162,9 @@ def fit_linear(
         at_risk = followed.at_risk(outcome).thinned(most, seed)
         return x[at_risk.rows].astype(float), at_risk
 
-    cases = np.bincount(train.onsets.tocoo().col, (train.onsets.data > 0) & (train.onsets.data <= train.edges[-1]))
-    learnt = np.flatnonzero(cases)
+    learnt = np.flatnonzero(train.cases)
     if width is None and valid is not None and len(learnt):
-        tuned = learnt[np.argsort(-cases[learnt])][:: -(-len(learnt) // MOST_TUNED)]
+        tuned = learnt[np.argsort(-train.cases[learnt])][:: -(-len(learnt) // MOST_TUNED)]
         x_valid = design.of(valid.features)
         width = _best_width([(rows_for(each, train, x), rows_for(each, valid, x_valid)) for each in tuned], leeway)
     for outcome in learnt:
@@ -188,6 +188,7 @@ def _best_width(problems: list[tuple[Any, Any]], leeway: np.ndarray) -> float:
 
 # %% ../../../nbs/training/hazards/linear.ipynb #5ff3172f
 AGE_OR_SEX = r"(?i)(?:age|sex|gender|male|female)(?![a-z])"
+_BASELINES: WeakKeyDictionary[Samples, dict[str, Predictor]] = WeakKeyDictionary()  # Every learner of a cohort has them
 
 
 def _followed(cohort: Cohort, seed: int) -> tuple[Followed, Followed | None, np.ndarray]:
@@ -198,6 +199,12 @@ def _followed(cohort: Cohort, seed: int) -> tuple[Followed, Followed | None, np.
 
 def fit_baselines(cohort: Cohort) -> dict[str, Predictor]:
     "The baselines of a time to event, by name."
+    if cohort["train"] not in _BASELINES:
+        _BASELINES[cohort["train"]] = _new_baselines(cohort)
+    return _BASELINES[cohort["train"]]
+
+
+def _new_baselines(cohort: Cohort) -> dict[str, Predictor]:
     table, data = feature_table(cohort.task.layout), _followed(cohort, 0)
     is_plain = (table["group"].isin(["static", "sample"]) & table["input"].str.match(AGE_OR_SEX)).to_numpy()
     found: dict[str, Predictor] = {"base rate": fit_linear(cohort.task, *data, np.zeros(len(table), bool))}

@@ -59,7 +59,8 @@ class Followed:
         self.features = vstack([features_of(batch, task.layout) for batch in batches_of(samples, False)], "csr")
         self.follow_up, self.onsets = samples.targets["follow_up"], samples.targets["onsets"].tocsc()
         self.edges, self.patients = np.array(task.edges, float), samples.about["subject_id"].nunique()
-        self.exposures = exposure(self.follow_up, self.edges)
+        self.exposures, stored = exposure(self.follow_up, self.edges), self.onsets.tocoo()
+        self.cases = np.bincount(stored.col, (stored.data > 0) & (stored.data <= self.edges[-1]), stored.shape[1])
 
     def at_risk(self, outcome: int) -> AtRisk:
         "The rows that had not had the outcome."

@@ -22,8 +22,10 @@ from ...data.batches.padding import with_padded_form
 from ...data.batches.samples import Batch
 from ...data.cohort import Task
 from ...errors import InputError
+from ...models.hazards import Hazards
 from ...models.network import Architecture, SavableNetwork, head_of
 from ...models.scores import CodeScores
+from ...targets.hazards import Question
 from ..predictor import Predictor, State
 from ..registry import load, model_kind
 
@@ -82,8 +84,10 @@ class NetworkPredictor(Predictor):
         with torch.no_grad():
             return self.module(self.tensors(batch))
 
-    def chunks(self, output: CodeScores | Tensor) -> Iterable[Tensor]:
+    def chunks(self, output: CodeScores | Hazards | Tensor) -> Iterable[Tensor]:
         "The module's output as probabilities or values, some rows at a time."
+        if isinstance(output, Hazards):
+            return output.risks(Question.of(self.task))
         return output.probabilities() if isinstance(output, CodeScores) else [self.activation(output)]
 
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:

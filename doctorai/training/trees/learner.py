@@ -29,8 +29,9 @@ from ...errors import InputError, examples, refuse_unknown
 from ...evaluation.metrics.figures import headline_names, metric
 from ..distributed import from_every_rank, from_first_rank, on_one_machine, rank, share_of, world_size
 from ..features import features_of
+from ..hazards.proportional import some_of
 from ..learner import CohortLearner
-from ..registry import Run
+from ..registry import Run, load
 from ..saving import load_model, save_model
 from .predictor import Recurrence, TreePredictor, refuse_other_layout
 
@@ -100,11 +101,7 @@ class TreeLearner(CohortLearner):
         return vstack([features_of(batch, self.cohort.task.layout) for batch in batches_of(samples)], "csr")
 
     def _at_most(self, samples: Samples) -> Samples:
-        most = self.settings["max_rows"]
-        if most is None or len(samples.rows) <= most:
-            return samples
-        chosen = np.random.default_rng(self.parameters["seed"]).permutation(len(samples))
-        return samples.take(np.sort(chosen[: max(1, len(samples) * most // len(samples.rows))]))
+        return some_of(samples, self.settings["max_rows"], self.parameters["seed"])
 
     def _split(self, samples: Samples, recurrence: Recurrence | None, train: _Split | None) -> _Split:
         features, truth = self._features(samples), samples.targets[self.target.truth]
@@ -116,20 +113,24 @@ class TreeLearner(CohortLearner):
 
     def fit(self) -> None:
         "Fit every booster afresh."
-        task, samples = self.cohort.task, self._at_most(self.cohort["train"])
+        self.fitted = self._fitted(self._at_most(self.cohort["train"]))
+        self.forget_calibration()
+
+    def _fitted(self, samples: Samples) -> TreePredictor:
+        task = self.cohort.task
         truth, labels = samples.targets[self.target.truth], np.array([0])
         recurrence = Recurrence.fit(list(batches_of(samples)), truth) if self.target.predicts_codes else None
         if self.target.has_sets:
             cases = np.bincount(truth.indices, minlength=len(task.labels))
             labels = np.flatnonzero(np.minimum(cases, len(samples.rows) - cases) >= self.settings["min_cases"])
+        return TreePredictor(task, self._boosters(labels, samples, recurrence), recurrence)
+
+    def _boosters(self, labels: np.ndarray, samples: Samples, recurrence: Recurrence | None) -> dict[int, xgb.Booster]:
         if on_one_machine():  # Each booster is fitted once, by one of the ranks
             shares = from_every_rank(self._fit_all(labels[rank() :: world_size()], samples, recurrence))
-            boosters = dict(sorted(ChainMap(*shares).items()))
-        else:
-            with tree_workers():
-                boosters = self._fit_all(labels, samples, recurrence)
-        self.fitted = TreePredictor(task, boosters, recurrence)
-        self.forget_calibration()
+            return dict(sorted(ChainMap(*shares).items()))
+        with tree_workers():
+            return self._fit_all(labels, samples, recurrence)
 
     def _fit_all(self, labels: np.ndarray, samples: Samples, recurrence: Recurrence | None) -> dict[int, xgb.Booster]:
         if not len(labels):
@@ -180,7 +181,7 @@ class TreeLearner(CohortLearner):
     def load(self, file: str | Path) -> "TreeLearner":
         "Take the trees from `models/file`, if they have the same features and labels."
         model = load_model(Path("models") / file)
-        if not isinstance(model.predictor, TreePredictor):
+        if not isinstance(model.predictor, load(self.target.tree_predictor)):
             raise InputError(f"{file} holds a {model.predictor.kind}, not trees; use load_model.")
         refuse_other_layout(model.task, self.cohort.task)
         self.fitted, self.calibrator, self.threshold = model.predictor, model.calibrator, model.threshold
@@ -235,7 +236,7 @@ def xgb_learner(
     aliases = {"eta": "learning_rate", "lambda": "reg_lambda", "alpha": "reg_alpha", "random_state": "seed"}
     parameters = {aliases.get(name, name): value for name, value in parameters.items()}
     refuse_unknown(parameters, {*_xgboost_names(defaults | parameters), *settings}, "xgb_learner")
-    return TreeLearner(cohort, settings, defaults | {"seed": seed} | parameters)
+    return load(target.tree_learner)(cohort, settings, defaults | {"seed": seed} | parameters)
 
 
 def fit_trees(cohort: Cohort, run: Run) -> TreeLearner:

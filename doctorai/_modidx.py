@@ -2891,6 +2891,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                 'doctorai.style.Plot._ipython_display_': ('style.html#plot._ipython_display_', 'doctorai/style.py'),
                                 'doctorai.style.Plot._repr_png_': ('style.html#plot._repr_png_', 'doctorai/style.py'),
                                 'doctorai.style.new_plot': ('style.html#new_plot', 'doctorai/style.py'),
+                                'doctorai.style.plot_grids': ('style.html#plot_grids', 'doctorai/style.py'),
                                 'doctorai.style.plot_text': ('style.html#plot_text', 'doctorai/style.py')},
             'doctorai.targets.arrays': { 'doctorai.targets.arrays.check_probabilities': ( 'targets/arrays.html#check_probabilities',
                                                                                           'doctorai/targets/arrays.py'),

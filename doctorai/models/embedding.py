@@ -86,7 +86,7 @@ def ramps(x: Tensor, marks: list[float]) -> Tensor:
     edges = x.new_tensor(marks)
     return (((x[:, None] - edges[:-1]) / edges.diff()).clamp(0, 1) - 0.5).nan_to_num(0)
 
-# %% ../../nbs/models/embedding.ipynb #113cb6d6
+# %% ../../nbs/models/embedding.ipynb #905b828c
 Axes = dict[str, tuple[int, Sequence[str]]]  # For a module's weights: which axis has names, and those names
 
 
@@ -94,7 +94,7 @@ def fact_names(layout: Layout) -> list[str]:
     "The static inputs, each with its kind, as a flag and a number may share a name."
     return [f"{kind} {name}" for kind in ("flags", "numbers", "features") for name in getattr(layout, kind)]
 
-
+# %% ../../nbs/models/embedding.ipynb #32aab207
 class StepEmbedding(nn.Module):
     "One vector for each step, from all the inputs that `layout` has."
 

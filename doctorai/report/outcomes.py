@@ -35,10 +35,12 @@ def outcome_section(assessment: Assessment) -> Section:
         rows.append([Cell(line["title"], note), *(_cell(line, name) for name in titles)])
     more = f"Another {len(table) - len(rows):,} are in metrics.json. " * (len(table) > len(rows))
     text = (
-        "Only patients who had not yet had an outcome count for it. Observed is the share who had it, allowing for "
-        "loss to follow-up. Over expected it is ideally 1: above 1, the risks are too low."
+        "An outcome is judged on the patients who did not already have it. Observed is the share who came to have it, "
+        "allowing for loss to follow-up. Where observed over expected is above 1, the risks are too low."
     )
     note = more + not_shown(assessment.n_labels - len(table), "outcomes")
+    if (judged := assessment.extra["horizon"]["rows"].item()) < assessment.predictions:
+        note = f"The counts and figures are those of a random {judged:,} of the predictions. {note}"
     heading = "Outcome by outcome" if assessment.n_labels > 1 else "The outcome"
     return Section(f"{heading}, {within(assessment)}", ReportTable(["", *titles.values()], rows, note), text)
 
@@ -48,7 +50,9 @@ def incidence_section(assessment: Assessment) -> Section | None:
     if (curves := assessment.extra.get("incidence")) is None or curves.empty:
         return None
     titles = assessment.extra["outcomes"]["title"]
-    gallery = [(draw_incidence(curves.loc[label]), titles[label], "") for label in curves.index.unique("outcome")]
+    gallery = [
+        (draw_incidence(curves.loc[label]), titles[label], "By risk group.") for label in curves.index.unique("outcome")
+    ]
     text = (
         f"Patients are put in groups of equal size by their risk {within(assessment)}. A line is what happened to a "
         "group, and a circle is what the model said. The lines should lie far apart, and pass through their circles."

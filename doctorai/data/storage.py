@@ -18,6 +18,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from .batches.samples import Samples
+from .batches.shared import SharedSamples
 from .cohort import Cohort, Task
 from .layout import Layout
 from .splits import SplitRule
@@ -27,6 +28,7 @@ from ..files import written_whole
 
 # %% ../../nbs/data/storage.ipynb #ee0d7776
 COHORT_FORMAT, COHORT_FILE = 2, "cohort.json"
+_KEYS: dict[type, str] = {Samples: "$samples", SharedSamples: "$shared"}
 
 
 def task_from_json(saved: dict[str, Any]) -> Task:
@@ -46,8 +48,8 @@ def _outline(value: Any, store: Callable[[Any], str]) -> str:
     "JSON, in which each array or table is what `store` returns for it."
 
     def plain(part: Any) -> Any:
-        if isinstance(part, Samples):
-            return {"$samples": {each.name: getattr(part, each.name) for each in fields(part)}}
+        if key := _KEYS.get(type(part)):
+            return {key: {each.name: getattr(part, each.name) for each in fields(part) if each.init}}
         if isinstance(part, csr_array):
             return {"$sparse": [[part.data, part.indices, part.indptr], [int(size) for size in part.shape]]}
         return {"$file": store(part)}
@@ -84,7 +86,7 @@ def load_cohort(folder: str | Path) -> Cohort:
             return np.asarray(np.load(path, mmap_mode="r")) if path.suffix == ".npy" else pd.read_parquet(path)
         if "$sparse" in part:
             return csr_array(*map(tuple, part["$sparse"]))
-        return Samples(**part["$samples"]) if "$samples" in part else part
+        return next((kind(**part[key]) for kind, key in _KEYS.items() if key in part), part)
 
     try:
         text = (folder / COHORT_FILE).read_text("utf-8")

@@ -8,7 +8,7 @@ __all__ = ['BATCH_STEPS', 'BATCH_SAMPLES', 'MAX_BATCH_STEPS', 'MIN_BATCHES', 'SH
            'training_batches', 'ordered_batches', 'label_history', 'Samples', 'batches_of']
 
 # %% ../../../nbs/data/batches/samples.ipynb #ecf64615
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,6 +40,7 @@ def training_batches(
     lengths: np.ndarray,  # The steps in each sample
     rng: np.random.Generator,
     size: int | None = None,  # Samples a batch; by default chosen as above
+    predictions: np.ndarray | None = None,  # Of each sample, to give the batches like numbers of them
 ) -> list[np.ndarray]:
     "Every sample once, in shuffled batches of like length. Their number does not depend on `rng`."
 
@@ -48,7 +49,11 @@ def training_batches(
 
     if not len(lengths):
         return []
-    ends = range(size, len(lengths), size) if size else _batch_ends(lengths[by_length(np.random.default_rng(0))])[:-1]
+    typical = by_length(np.random.default_rng(0))
+    ends: Any = range(size, len(lengths), size) if size else _batch_ends(lengths[typical])[:-1]
+    if predictions is not None and not size:  # Or else a prediction in a long stay would count for less
+        shares = np.cumsum((predictions / predictions.sum() + lengths / lengths.sum())[typical]) / 2
+        ends = np.setdiff1d(np.searchsorted(shares, np.arange(len(ends) + 1) / (len(ends) + 1)), [0])
     batches = np.split(by_length(rng), list(ends))
     return [batches[i] for i in rng.permutation(len(batches))]
 
@@ -115,6 +120,7 @@ def _label_rows(labels: csr_array, unknown: np.ndarray) -> np.ndarray:
 
 # %% ../../../nbs/data/batches/samples.ipynb #ee90f2f1
 ID_COLUMNS = ["subject_id", "prediction_time", "visit_order", "row"]  # `row` counts the label table's rows from 0
+ID_COLUMNS += ["hours", "hours_to_event"]  # Where a patient has many predictions
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +152,23 @@ class Samples:
 
     def take(self, index: np.ndarray) -> "Samples":
         "The samples at these positions."
-        times = None if self.times is None else self.times[ranges(self.offsets[index], self.lengths[index])]
-        return replace(self._arrays_at(index), about=self.about.iloc[index].reset_index(drop=True), times=times)
+        return replace(self._arrays_at(index), about=self.about.iloc[index].reset_index(drop=True))
+
+    def copied(self) -> "Samples":
+        "With steps of its own for each sample, where samples share them."
+        return self
+
+    def once(self) -> "Samples":
+        "Where samples share steps, just enough of them to have each step about once."
+        return self
+
+    def apart(self, index: np.ndarray) -> np.ndarray:
+        "Of the samples at these positions, some that do not overlap."
+        return np.ones(len(index), bool)
+
+    def last_ages(self) -> np.ndarray | None:
+        "The age at each prediction, if ages are input."
+        return self.per_step["ages"][self.rows] if "ages" in self.per_step else None
 
     def in_order_given(self) -> "Samples":
         "In the order of the label table's rows, if they came from one."
@@ -155,8 +176,8 @@ class Samples:
             return self
         return self.take(np.argsort(self.about["row"].to_numpy()))
 
-    def _arrays_at(self, index: np.ndarray) -> "Samples":
-        lengths = self.offsets[index + 1] - self.offsets[index]
+    def _arrays_at(self, index: np.ndarray, lengths: np.ndarray | None = None) -> "Samples":
+        lengths = self.offsets[index + 1] - self.offsets[index] if lengths is None else lengths
         steps = ranges(self.offsets[index], lengths)
         return replace(
             self,
@@ -164,6 +185,7 @@ class Samples:
             per_step={name: array[steps] for name, array in self.per_step.items()},
             per_sample={name: array[index] for name, array in self.per_sample.items()},
             targets={name: array[steps if self.every_step else index] for name, array in self.targets.items()},
+            times=None if self.times is None else self.times[steps],
         )
 
     @property
@@ -171,21 +193,38 @@ class Samples:
         "Whom each sample is about, and when."
         return self.about[[name for name in ID_COLUMNS if name in self.about]]
 
-    def batch(self, index: np.ndarray) -> tuple[Batch, list[np.ndarray]]:
-        "The inputs and the targets of the samples at these positions."
-        taken = self._arrays_at(index)
-        batch = {"lengths": taken.lengths, "index": index, "rows": taken.rows, **taken.per_step, **taken.per_sample}
-        codes = taken.per_step["codes"]
+    def in_batches(self, size: int | None = None, padded: bool = True, joined: bool = False) -> list[np.ndarray]:
+        "The positions of the samples in each batch, in order."
+        return ordered_batches(self.lengths, size, padded)
+
+    def in_shuffled_batches(
+        self, rng: np.random.Generator, size: int | None = None, joined: bool = False
+    ) -> list[np.ndarray]:
+        "Likewise for an epoch of training."
+        return training_batches(self.lengths, rng, size)
+
+    def outputs(self, compute: Callable[[Batch], Iterable], padded: bool = True, joined: bool = False) -> Iterator:
+        "The chunks of rows that `compute` gives for each batch, in the order of the predictions."
+        for index in self.in_batches(None, padded, joined):
+            yield from compute(self.batch(index, joined)[0])
+
+    def batch(self, index: np.ndarray, joined: bool = False) -> tuple[Batch, list[np.ndarray]]:
+        "The inputs and the targets of the samples at these positions. For `joined`, see `SharedSamples`."
+        return self._arrays_at(index)._as_batch(index)
+
+    def _as_batch(self, index: np.ndarray) -> tuple[Batch, list[np.ndarray]]:
+        batch = {"lengths": self.lengths, "index": index, "rows": self.rows, **self.per_step, **self.per_sample}
+        codes = self.per_step["codes"]
         batch["codes"], batch["offsets"] = codes.indices.astype(np.int64), codes.indptr.astype(np.int64)
         batch["weights"] = np.ones(codes.nnz, np.float32)
-        if (values := taken.per_step.get("values")) is not None:
+        if (values := self.per_step.get("values")) is not None:
             batch["values"], batch["value_mask"] = values.toarray(), np.zeros(values.shape, bool)
             batch["value_mask"][owners(values.indptr), values.indices] = True
-        if (entities := taken.per_sample.get("entities")) is not None:
+        if (entities := self.per_sample.get("entities")) is not None:
             batch["entities"], batch["entity_offsets"] = entities.indices.astype(int), entities.indptr.astype(int)
         if self.label_of_code is not None:
             batch |= label_history(batch, self.label_of_code, self.n_labels)
-        targets = dict(taken.targets)
+        targets = dict(self.targets)
         if "unknown" in targets:
             targets["labels"] = _label_rows(targets["labels"], targets.pop("unknown"))
         return batch, [target.toarray() if isinstance(target, csr_array) else target for target in targets.values()]

@@ -23,7 +23,7 @@ from ...style import Plot
 def _position(predictions: Predictions, outcome: str | None) -> int:
     if outcome is None and len(predictions.labels) == 1:
         return 0
-    if outcome not in predictions.labels:
+    if outcome is None or outcome not in predictions.labels:
         raise InputError(f"This is for one outcome at a time: name one such as {examples(predictions.labels)}.")
     return list(predictions.labels).index(outcome)
 

@@ -35,7 +35,7 @@ def horizon_of(predictions: Predictions, horizon: float | str | None = None) -> 
     horizons = np.array(predictions.horizons)
     if horizon is None:
         followed = [np.count_nonzero(np.asarray(predictions.follow_up) >= days) >= SMALL_CELL for days in horizons]
-        return max(sum(followed) - 1, 0)
+        return max(int(sum(followed)) - 1, 0)
     is_number = not isinstance(horizon, str) or horizon.replace(".", "", 1).isdecimal()
     off = np.abs(horizons / max(float(horizon) if is_number else duration(str(horizon)) / DAY, 1e-9) - 1)
     if not off.min() < 0.002:  # A year may have been counted as 365 days

@@ -132,7 +132,7 @@ def _curve_is_better(made: Claims, line: _Numbers) -> bool:
     gain = np.bincount(made.patient, log_expit(sign * log_odds(curved)) - log_expit(sign * straight))
     return bool(gain.mean() > 2 * gain.std() / np.sqrt(len(gain)))
 
-# %% ../../../nbs/evaluation/calibration/calibrators.ipynb #4bcf99de
+# %% ../../../nbs/evaluation/calibration/calibrators.ipynb #348ef496
 def _refuse_test_rows(predictions: Predictions) -> None:
     if predictions.split == "test":
         raise InputError("Fitting to test patients would flatter the test figures: use the validation split.")
@@ -152,12 +152,12 @@ def fit_each_label(valid: Predictions, method: str) -> Calibrator:
     "A map for each label."
     return _fit_maps(claims(valid), len(valid.labels), method)
 
-
+# %% ../../../nbs/evaluation/calibration/calibrators.ipynb #d285297b
 def fit_all_codes(valid: Predictions, method: str) -> Calibrator:
     "One map for all the codes of a list."
     return _fit_maps(claims(valid), 1, method)
 
-
+# %% ../../../nbs/evaluation/calibration/calibrators.ipynb #8ea34431
 def fit_classes(valid: Predictions, method: str) -> Calibrator:
     "One temperature for all the classes."
     if method not in ("auto", "temperature"):
@@ -166,7 +166,7 @@ def fit_classes(valid: Predictions, method: str) -> Calibrator:
     slope = float(1 + _share_to_move(fit, method) * (max(_FLATTEST, fit.parameters[0]) - 1))
     return Calibrator() if slope == 1 else Calibrator("temperature", ((slope, 0.0),), classes=True)
 
-
+# %% ../../../nbs/evaluation/calibration/calibrators.ipynb #db23b6e4
 def fit_calibrator(
     valid: Predictions,  # Of patients that the weights were not fitted to, and not the test patients
     method: str = "auto",  # One of `METHODS`

@@ -23,7 +23,7 @@ from ..metrics.rankings import DEPTH, rankings
 from ..metrics.weighted import Resample, divide
 from ..predictions import Predictions, unless_own_way
 
-# %% ../../../nbs/evaluation/calibration/reliability.ipynb #8ebd3b95
+# %% ../../../nbs/evaluation/calibration/reliability.ipynb #0be3ccf7
 MOST_CLAIMS = 1_000_000
 
 
@@ -36,7 +36,7 @@ class Claims:
     row: np.ndarray
     patient: np.ndarray
 
-
+# %% ../../../nbs/evaluation/calibration/reliability.ipynb #9cf0ca6f
 def listed_claims(predictions: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     "`Target.claims` for the codes at the top of each list."
     rows, taken, depth = np.arange(len(predictions)), rankings(predictions), min(DEPTH, len(predictions.labels))
@@ -46,7 +46,7 @@ def listed_claims(predictions: Predictions) -> tuple[np.ndarray, np.ndarray, np.
         rows = np.sort(np.random.default_rng(0).choice(rows, MOST_CLAIMS // depth, replace=False))
     return rows, taken.top_scores[rows, :depth], happened[rows]
 
-
+# %% ../../../nbs/evaluation/calibration/reliability.ipynb #98521f2e
 def claims(predictions: Predictions, of_values: bool = False) -> Claims:
     "The probabilities on which `predictions` are judged; or their values, and the true ones."
     if not of_values:
@@ -55,7 +55,7 @@ def claims(predictions: Predictions, of_values: bool = False) -> Claims:
     row, happened = rows.repeat(said.shape[1]), happened.ravel()
     return Claims(said.ravel().astype(float), happened if of_values else happened != 0, row, predictions.patient[row])
 
-# %% ../../../nbs/evaluation/calibration/reliability.ipynb #0be3ccf7
+# %% ../../../nbs/evaluation/calibration/reliability.ipynb #f69ad9d2
 def bin_numbers(probability: np.ndarray, bins: int, strategy: str) -> np.ndarray:
     "Each claim's bin."
     if strategy not in ("uniform", "quantile") or bins < 1:
@@ -65,7 +65,7 @@ def bin_numbers(probability: np.ndarray, bins: int, strategy: str) -> np.ndarray
         edges = np.quantile(probability, edges)
     return np.searchsorted(edges, probability)
 
-
+# %% ../../../nbs/evaluation/calibration/reliability.ipynb #1f156fee
 @unless_own_way
 def calibration_curve(
     predictions: Predictions,  # With probabilities, or of a regression
@@ -128,7 +128,7 @@ def log_odds(probabilities: np.ndarray) -> np.ndarray:
     "Log-odds, finite even at 0 and 1."
     return logit(np.clip(probabilities.astype(float), _TINY, 1 - _TINY))
 
-
+# %% ../../../nbs/evaluation/calibration/reliability.ipynb #0206fcb7
 def fit_logistic(
     truth: np.ndarray,  # 0 or 1 for each row
     terms: list[np.ndarray],  # For each parameter, what it multiplies in each row

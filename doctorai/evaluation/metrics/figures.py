@@ -216,7 +216,7 @@ def statistic(
         raise InputError(f"These {predictions.mode} scores have no metric {name!r}: choose from {', '.join(builders)}.")
     return builders[name]()
 
-
+# %% ../../../nbs/evaluation/metrics/figures.ipynb #bfe2dfba
 def metric(
     predictions: Predictions,  # Of any mode
     name: str,  # As for `statistic`
@@ -225,7 +225,7 @@ def metric(
     "One metric; NaN where it is undefined."
     return Resample.of(predictions).estimate(statistic(predictions, name, threshold))
 
-
+# %% ../../../nbs/evaluation/metrics/figures.ipynb #8da3cec1
 def metrics(
     predictions: Predictions,  # Of any mode
     threshold: float | None = None,  # 0.5 by default

@@ -155,7 +155,7 @@ def _source_of(notes: Any) -> str:
         return "table"
     raise InputError(f"notes is {notes!r:.30}; give True, False, a callable or a table of entities.")
 
-
+# %% ../../nbs/data/notes.ipynb #906129bb
 @dataclass
 class NoteReader:
     "Where a task's entities come from."

@@ -74,7 +74,7 @@ def describe(name: str) -> Metric:
     found = Metric(*known.get(name, known.get(kind + at, (name, False, ""))))
     return found._replace(title=found.title.format(k), meaning=found.meaning.format(k))
 
-
+# %% ../../nbs/evaluation/wording.ipynb #c69bc881
 def metric_text(name: str, value: float, difference: bool = False) -> str:
     "A metric's value as a clinician would write it. A `difference` has a sign, and is in points if of percentages."
     if name in ("rmse", "mae", "mse") and 0 < abs(value) < 0.01:  # In the outcome's units, which may be small
@@ -83,17 +83,17 @@ def metric_text(name: str, value: float, difference: bool = False) -> str:
         return number_text(value, difference)
     return f"{100 * value:+z.1f}" if difference else f"{value:.1%}"
 
-
+# %% ../../nbs/evaluation/wording.ipynb #60015950
 def share_text(share: float) -> str:
     "A share in whole percent, which is 0% or 100% only if it is exactly that."
     return "under 1%" if 0 < share <= 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
-
+# %% ../../nbs/evaluation/wording.ipynb #ddc27a60
 def bounds_text(name: str, low: float, high: float, difference: bool = False) -> str:
     "An interval likewise; empty if there is none."
     return " to ".join(metric_text(name, each, difference) for each in (low, high)) if low < high else ""
 
-
+# %% ../../nbs/evaluation/wording.ipynb #da4f8d96
 def attribute_text(name: str) -> str:
     "A column's name as words."
     return " ".join("ICU" if word == "icu" else word for word in name.split("_"))

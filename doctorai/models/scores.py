@@ -78,14 +78,14 @@ class CodeScores:
         "The cross-entropy of the per-label sigmoids, summed over labels and averaged over predictions."
         return _ChunkedCrossEntropy.apply(self, labels, torch.is_grad_enabled(), self.boosts, *self.factors())
 
-
+# %% ../../nbs/models/scores.ipynb #e29b9c3f
 def full_weight(weight: Tensor, rare_weight: Tensor | None) -> Tensor:
     "Both blocks as one matrix of labels × size."
     if rare_weight is None:
         return weight
     return torch.cat([weight, F.pad(rare_weight, (0, weight.shape[1] - rare_weight.shape[1]))])
 
-
+# %% ../../nbs/models/scores.ipynb #036cc8be
 def _by_block(logits: Tensor, blocks: Sequence[Tensor]) -> Sequence[Tensor]:
     return logits.split([len(block) for block in blocks], 1)
 

@@ -69,7 +69,7 @@ class _Layer(nn.Module):
         x = x + self._drop(self.mix(attended))
         return x + self._drop(self.feed(x))
 
-
+# %% ../../nbs/models/transformer.ipynb #528148f5
 class CausalTransformer(Encoder):
     "Pre-norm Transformer layers over ragged sequences."
 

@@ -68,7 +68,7 @@ def _add_train(add: Callable[..., Any]) -> None:
     add("--dropout_rate", type=_within(float, 0, 1), default=0.5, help="the share that is dropped (0.5)")
     add("--seed", type=_within(int, 0, 2**63), default=0, help="the same seed gives the same model (0)")
 
-
+# %% ../../nbs/paper/arguments.ipynb #bd5e11f2
 def build_parser() -> argparse.ArgumentParser:
     "The parser of `doctorai paper`."
     parser = Parser("doctorai paper", description="The 2016 Doctor AI program's arguments and files.")
@@ -86,7 +86,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--group", metavar="FILE", help="a table of each code's label, if the label file held other integers")
     return parser
 
-
+# %% ../../nbs/paper/arguments.ipynb #97734305
 def main(argv: Sequence[str]) -> None:
     "Run `doctorai paper` with these arguments."
     parser = build_parser()

@@ -107,7 +107,7 @@ def train(options: Namespace) -> None:
                 raise InputError(f"{path} already holds a model; choose another out_file, or allow --overwrite.")
         _train(options, paths)
 
-
+# %% ../../nbs/paper/commands.ipynb #364c1629
 def _train(options: Namespace, paths: list[Path]) -> None:
     widths, size = (options.n_input_codes, options.n_output_codes), options.batch_size
     training, valid, held_out = (_patients(options, *widths, suffix) for suffix in (".train", ".valid", ".test"))

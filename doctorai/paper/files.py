@@ -72,7 +72,7 @@ class _DataUnpickler(pickle.Unpickler):
             raise pickle.UnpicklingError(f"it names {f'{module}.{name}'!r}")
         return stand_ins[key]
 
-
+# %% ../../nbs/paper/files.ipynb #168140b7
 def read_pickle(path: str | Path) -> Any:
     "The lists and numbers in a pickle of Python 2 or 3. Arrays become lists."
     with Path(path).expanduser().open("rb") as file:
@@ -121,7 +121,7 @@ def _check_aligned(path: str, lengths: np.ndarray, visit_file: str, expected: np
         at = int((lengths != expected).argmax())
         raise InputError(f"Patient {at} has {lengths[at]} visits in {path}, {expected[at]} in {visit_file}; {remedy}.")
 
-
+# %% ../../nbs/paper/files.ipynb #404fceab
 def read_patients(
     visit_file: str,
     n_codes: int,
@@ -154,7 +154,7 @@ def read_vectors(path: str) -> np.ndarray:
         raise InputError(f"{path} is not a matrix of finite numbers; give a vector of the same length for each code.")
     return numbers.reshape(len(widths), -1)
 
-
+# %% ../../nbs/paper/files.ipynb #14cdaa6a
 def _architecture(weights: dict[str, torch.Tensor], log_time: bool, eps: float) -> PaperArchitecture:
     size = weights["W_emb"].shape[1]
     hidden: Sequence[int] = [len(weights[f"U_{depth}"]) for depth in range(len(weights)) if f"U_{depth}" in weights]
@@ -183,14 +183,14 @@ def read_npz(path: str | Path, log_time: bool = True, eps: float = 1e-8, embed_f
         raise InputError(f"{path} has NaN or infinite weights, so its training diverged; give an earlier epoch's file.")
     return network.eval()
 
-
+# %% ../../nbs/paper/files.ipynb #97e8c6ae
 def refuse_to_lose_other_than_weights(path: Path) -> None:
     "Stop if there is a file at `path` that is not a model's weights, ours or the 2016 program's."
     refuse_unwritable(path)
     if path.exists() and not (is_zipfile(path) and "W_output.npy" in [each.name for each in ZipPath(path).iterdir()]):
         raise InputError(f"{path} does not hold a model's weights, and would be lost; choose another out_file.")
 
-
+# %% ../../nbs/paper/files.ipynb #fb04e597
 def write_npz(network: PaperNetwork, path: str | Path) -> None:
     "Write the weights as the 2016 program names them."
     refuse_to_lose_other_than_weights(Path(path).expanduser())

@@ -112,7 +112,7 @@ def comparison_table(assessment: Assessment) -> ReportTable:
     note = next(meanings) if names[0].startswith("recall@") else " ".join(meanings)
     return ReportTable(["", *(describe(name).title for name in names)], rows, note)
 
-
+# %% ../../nbs/report/tables.ipynb #6e231028
 _AT_THRESHOLD = ("specificity", "accuracy", "kappa", "f1", "net_benefit")  # With the target's `group_rates`
 
 
@@ -126,7 +126,7 @@ def metrics_table(assessment: Assessment, names: list[str]) -> ReportTable:
         [[Cell(describe(name).title, describe(name).meaning), _figure(name, lines[name])] for name in names],
     )
 
-
+# %% ../../nbs/report/tables.ipynb #ca86a168
 def decision_picture(assessment: Assessment) -> tuple[Plot, str, str] | None:
     "The decision curve, with its name and caption."
     if assessment.net_benefit is None:
@@ -137,7 +137,7 @@ def decision_picture(assessment: Assessment) -> tuple[Plot, str, str] | None:
     )
     return plots.draw_net_benefit({assessment.model: assessment.net_benefit}), "Decision curve", caption
 
-
+# %% ../../nbs/report/tables.ipynb #69716524
 def threshold_section(assessment: Assessment) -> Section | None:
     "What acting from the threshold would do."
     if assessment.threshold is None:
@@ -146,7 +146,7 @@ def threshold_section(assessment: Assessment) -> Section | None:
     heading = f"If you act from a risk of {100 * assessment.threshold:.3g}%"
     return Section(heading, table, picture=decision_picture(assessment))
 
-
+# %% ../../nbs/report/tables.ipynb #08b8e454
 def calibration_table(summary: pd.DataFrame) -> ReportTable:
     "The three figures of calibration."
     error = Cell(f"{100 * summary.loc['ece', 'value']:.1f} points")
@@ -157,7 +157,7 @@ def calibration_table(summary: pd.DataFrame) -> ReportTable:
     ]
     return ReportTable(["", "Value"], rows)
 
-
+# %% ../../nbs/report/tables.ipynb #4c552073
 def gap_section(assessment: Assessment) -> Section | None:
     "How well the time to the next visit is predicted."
     if (gaps := assessment.gaps) is None:

@@ -69,6 +69,12 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("next visits").add_argument
     add("--group", metavar="MAP", help="predict groups of codes: ccs, ccsr, icd3, or a file")
     add("--targets", type=_names, metavar="KINDS", help="the kinds of code to predict, as in DIAGNOSIS,MEDICATION")
+    add = parser.add_argument_group("onsets, which take --group too").add_argument
+    add("--codes", help="the diseases, as in 'I50*+428*,250', 'heart failure' or a file (all common diagnoses)")
+    add("--horizon", help="when to judge the risks, as in 1y,5y; also for labels with a duration (from the follow-up)")
+    add("--index", metavar="CODE", help="predict once, at each patient's first such code (at every visit)")
+    add("--min-age", type=float, metavar="YEARS", help="predict only from this age on")
+    add("--washout", metavar="TIME", help="predict only after this long under observation, as in 1y")
     add = parser.add_argument_group("outcomes").add_argument
     add("--window", help="how far back to read, as in 48h (all; for a ready task, the stay's first 24h)")
     add("--step", help="as in 2h, or visit (1h in a window of up to a week)")
@@ -107,6 +113,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_use(predict, "folder")
     predict.add_argument("--out", required=True, metavar="FILE", help="a .csv, .tsv, .csv.gz or .parquet file")
     predict.add_argument("--top", type=int, metavar="K", help="how many codes to list for each patient (30)")
+    predict.add_argument("--horizon", help="for a time to event: by when, as in 1y,5y (as in training)")
+    predict.add_argument("--codes", help="list patients by their risk of these: codes, patterns or descriptions")
+    predict.add_argument("--new-only", action="store_true", help="leave out what a patient has had before")
 
     evaluate = _command(commands, "evaluate", "workflows.evaluate.evaluate", "score a model on patients new to it")
     _add_use(evaluate, "model")

@@ -44,7 +44,7 @@ class Encoded(NamedTuple):
         "`table`, which is indexed by sample, after the ids. A sample with a reason gets that, in one empty row."
         sample, table = table.index, table.reset_index(drop=True)
         ids = self.samples.ids.take(sample).reset_index(drop=True)
-        if not (self.reasons != "").any():
+        if not len(self.reasons) or not (self.reasons[sample] != "").any():
             return pd.concat([ids, table], axis=1)
         reason = pd.Series(self.reasons[sample], dtype="str").replace("", None)
         nullable = {"i": "Int64", "b": "boolean"}
@@ -58,6 +58,7 @@ class Task:
     "What is predicted, from which inputs."
 
     noun: ClassVar[str] = "outcome"  # For one label
+    labels_have_answers: ClassVar[bool] = True  # Or else a label table says only whom to score, and when
 
     mode: str  # The name of its target
     layout: Layout
@@ -190,10 +191,14 @@ class Task:
         raise NotImplementedError
 
     def answers(
-        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, top: int
+        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, wanted: Any
     ) -> tuple[pd.DataFrame, Any]:
         "A `Model`'s table of predictions for what `unlabelled` gave, and any scores for the drift check."
         raise NotImplementedError
+
+    def members(self, codes: Any) -> csr_array:
+        "codes × labels: the labels that each of some `Names` counts as."
+        return csr_array((len(codes.codes), len(self.labels)), dtype=bool)
 
     def repeats(self, samples: Samples) -> csr_array | None:
         "The true labels that the patient has had before, where labels can recur."
@@ -253,7 +258,7 @@ class Cohort:
         by_split = {name: samples.take(np.flatnonzero(splits == name)) for name in names}
         # Training keeps one fixed order, so that shuffling the label table does not change the model.
         by_split = {name: each if name == "train" else each.in_order_given() for name, each in by_split.items()}
-        train = by_split["train"]
+        train = by_split["train"].once()
         task.remember(timeline, labels)
         task.layout.fit_scales(train.per_step.get("values"), train.per_sample.get("static"))
         for name in ("ages", "gaps"):  # What explanations compare a patient with

@@ -22,6 +22,7 @@ from .events.spellings import one_spelling
 from .events.timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits
 from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
 from .questions.needs import DIED, fit_gaps
+from .questions.wanted import HAS_IT, entries_among_labels, had_named, is_old
 from .splits import SplitRule, patients_of
 from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, owners, ranges
 from ..errors import InputError, examples
@@ -163,16 +164,20 @@ class NextVisitTask(Task):
         return Encoded(samples if (np.diff(order) > 0).all() else samples.take(order), steps.rows, reasons[order])
 
     def answers(
-        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, top: int
+        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, wanted: Any
     ) -> tuple[pd.DataFrame, Any]:
         "Each patient's `top` labels, in order."
-        samples, had, top = asked.samples, self.labels_had(timeline), min(top, len(self.labels))
+        wanted.refuse("horizon", model="next visits")
+        if wanted.codes is not None:
+            return self._patients_by_risk(model, timeline, asked, wanted), None
+        samples, had, top = asked.samples, self.labels_had(timeline), min(wanted.top, len(self.labels))
         n, by_length = len(samples), np.argsort(samples.lengths, kind="stable")  # Like lengths make wide products
         label, risks, log_gaps = np.empty((n, top), int), np.empty((n, top), np.float32), np.empty((n, 3), np.float32)
         is_new = np.empty((n, top), bool)
         for index in ordered_batches(samples.lengths[by_length], padded=model.predictor.padded):
             batch = samples.batch(own := by_length[index])[0]
-            label[own], risk, log_gaps[own] = model.predictor.top(batch, top)
+            best = model.predictor.top_but(batch, top, had[own]) if wanted.new_only else model.predictor.top(batch, top)
+            label[own], risk, log_gaps[own] = best
             risks[own] = model.calibrated(risk)
             is_new[own] = ~np.take_along_axis(had[own].toarray(), label[own], 1)
         columns = {
@@ -185,7 +190,36 @@ class NextVisitTask(Task):
         if model.predictor.predicts_gaps:
             days = np.exp(log_gaps).repeat(top, 0)
             columns |= dict(zip(("days_to_visit", "days_low", "days_high"), days.T, strict=True))
-        return asked.only_answered(pd.DataFrame(columns, np.arange(n).repeat(top), copy=False)), None
+        if wanted.new_only:
+            asked.reasons[~is_new[:, 0] & (asked.reasons == "")] = HAS_IT
+        table = pd.DataFrame(columns, np.arange(n).repeat(top), copy=False)
+        return asked.only_answered(
+            table[is_new.ravel() | (asked.reasons != "").repeat(top)] if wanted.new_only else table
+        ), None
+
+    def _patients_by_risk(self, model: Any, timeline: Timeline, asked: Encoded, wanted: Any) -> pd.DataFrame:
+        "For each label that is asked for, the patients from the highest risk down."
+        samples, had, entries = asked.samples, self.labels_had(timeline), entries_among_labels(self, wanted.codes)
+        labels, is_answered = np.flatnonzero(entries.any(0)), asked.reasons == ""
+        risks = np.concatenate([chunk[:, labels] for chunk in samples.outputs(model.scores, model.predictor.padded)])
+        is_listed = np.ones(risks.shape, bool)
+        if wanted.new_only:
+            is_listed = ~is_old(had, entries) & ~had_named(self, timeline, samples, wanted.codes, entries)
+            asked.reasons[is_answered & ~is_listed.any(1)] = HAS_IT
+        row, column = np.nonzero(is_listed | ~is_answered[:, None])
+        order = np.lexsort((-risks[row, column], column, ~is_answered[row]))
+        row, column = row[order], column[order]
+        columns = {
+            "code": self._label_text[0].take(labels[column]),
+            "probability": risks[row, column],
+            "description": self._label_text[1].take(labels[column]),
+            "is_new": ~had[:, labels].toarray()[row, column],
+        }
+        return asked.only_answered(pd.DataFrame(columns, row))
+
+    def members(self, codes: Any) -> csr_array:
+        label = look_up(self._label_index, self.labels_of(codes.codes))
+        return bags_of(np.arange(len(label)), label, (len(label), len(self.labels)))
 
     @cached_property
     def _label_text(self) -> tuple[Any, Any]:

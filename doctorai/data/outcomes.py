@@ -27,6 +27,7 @@ from doctorai.data.notes import (
     refuse_unknown_entities,
     untimely_summaries,
 )
+from .onset.answers import risk_table
 from .onset.horizons import Horizon, censored_at_the_test_date, fit_horizons
 from doctorai.data.questions.needs import (
     DIED,
@@ -127,7 +128,9 @@ class OutcomeTask(Task):
     @classmethod
     def cohort_for(cls, events: Any, labels: Any, settings: Any, split: SplitRule, like: Any) -> Cohort:
         outcome, reads_notes = settings.task if labels is None else labels, settings.notes != "none"
-        return outcome_cohort(events, outcome, settings.window, settings.step, settings.features, split, reads_notes)
+        return outcome_cohort(
+            events, outcome, settings.window, settings.step, settings.features, split, reads_notes, settings.horizon
+        )
 
     @property
     def title(self) -> str:
@@ -277,9 +280,12 @@ class OutcomeTask(Task):
         return Encoded(self.encode(timeline, table, steps, left_out), steps.rows, reasons)
 
     def answers(
-        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, top: int
+        self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, wanted: Any
     ) -> tuple[pd.DataFrame, Any]:
         "A row for each question. A ready task's follow the events' order, and every subject has one."
+        if self.horizons:
+            return risk_table(model, timeline, asked, wanted)
+        wanted.refuse("horizon", "codes", "new_only", model="this outcome")
         batches = batches_of(asked.samples, model.predictor.padded)
         scores = np.concatenate([chunk for batch in batches for chunk in model.scores(batch)])
         if (self.gaps or {}).get(EVENTS) == 0:  # The model has never seen an empty record, and would misread it

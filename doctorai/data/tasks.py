@@ -31,7 +31,13 @@ TASK_KINDS = {  # By the `name` that a task is saved with
         "outcomes",
         "outcomes:OutcomeTask",
         ("mortality", "icu-mortality", "los-3", "los-7", "readmission"),
-        {"window": None, "step": None, "features": (), "notes": "conv"},
+        {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None},
+    ),
+    "onset": TaskKind(
+        "onsets",
+        "onset.task:OnsetTask",
+        ("onset",),
+        dict.fromkeys(["codes", "group", "horizon", "index", "min_age", "washout"]),
     ),
 }
 TASKS = {choice: kind for kind in TASK_KINDS.values() for choice in kind.choices}

@@ -21,6 +21,7 @@ from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Cohort, Task
 from ..data.events.timeline import Timeline
 from ..data.questions.needs import odd_measurements
+from ..data.questions.wanted import Wanted
 from ..errors import InputError
 from ..evaluation.calibration.calibrators import Calibrator
 from ..evaluation.drift.checks import Drift, Profile, check_drift
@@ -107,6 +108,9 @@ class Model:
         events: Any,  # An event table, or anything else that `read_events` takes
         labels: Any = None,  # For outcomes: whom to predict for and when. A ready task needs none
         top: int = 30,  # For next visits: how many codes to list
+        horizon: Any = None,  # For a time to event: by when, such as "1y,5y" or days; by default as in training
+        codes: Any = None,  # List the patients by their risk of these: codes, patterns or descriptions
+        new_only: bool = False,  # Leave out what a patient has had before
     ) -> pd.DataFrame:
         "Predictions for new patients."
         if top < 1:
@@ -114,7 +118,7 @@ class Model:
         timeline, left_out = self.task.timeline(events), Counter[str]()
         labels = None if labels is None else read_labels(labels, needs_value=False, conventions=self.task.reading)
         samples, rows, reasons = asked = self.task.unlabelled(timeline, labels, left_out)
-        table, highest = self.task.answers(self, timeline, labels, asked, top)
+        table, highest = self.task.answers(self, timeline, labels, asked, Wanted(top, horizon, codes, new_only))
         left_out.update(f"predictions ({reason})" for reason in reasons[reasons != ""])
         cohort = Cohort.of(self.task, {}, left_out, timeline, labels)
         table.attrs = {"left_out": cohort.left_out, "account": cohort.lines()}

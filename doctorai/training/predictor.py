@@ -46,9 +46,14 @@ class Predictor:
 
     def top(self, batch: Batch, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         "Each prediction's `k` best labels, their scores, and any `log_gaps`."
-        labels, scores = [], []
+        return self.top_but(batch, k, None)
+
+    def top_but(self, batch: Batch, k: int, barred: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        "Likewise, with any labels that are `barred`, in a sparse row for each prediction, put last."
+        labels, scores, done = [], [], 0
         for chunk in self.scores(batch):
-            labels.append(top_labels(chunk, k))
+            own, done = slice(done, done + len(chunk)), done + len(chunk)
+            labels.append(top_labels(chunk if barred is None else np.where(barred[own].toarray(), -1, chunk), k))
             scores.append(np.take_along_axis(chunk, labels[-1], 1))
         return np.concatenate(labels), np.concatenate(scores), self.log_gaps(batch) if self.predicts_gaps else None
 

@@ -80,7 +80,7 @@ def evaluate(
     "What `doctorai evaluate` does."
     with results_folder(out):
         model = model_of(model, whole=True)
-        events, labels = read_for(model, data, labels, Reading(**reading), needs_value=True)
+        events, labels = read_for(model, data, labels, Reading(**reading), needs_value=model.task.labels_have_answers)
         cohort, timeline, rows = _scored(model, events, labels, split)
         split = split or "test"
         log(f"{cohort}\n")

@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from ..data.onset.diseases import names_a_file
 from ..errors import InputError
 from ..files import refuse_to_lose, written_whole
 from ..training.model import DriftWarning
@@ -61,16 +62,25 @@ def predict_to_file(
     labels: Any = None,  # For outcomes: whom to predict for, and when
     top: int = 30,  # For next visits: how many codes to list
     log: Log = print,  # Takes each line of output
+    horizon: Any = None,  # For a time to event: by when, such as "1y,5y"
+    codes: Any = None,  # List the patients by their risk of these
+    new_only: bool = False,  # Leave out what a patient has had before
     **reading: Any,  # Fields of `Reading`
 ) -> None:
     "What `doctorai predict` does."
     out = Path(out).expanduser()
     _separator(out)
-    refuse_to_lose(out, PREDICTIONS, input_files(data, labels))
+    refuse_to_lose(out, PREDICTIONS, input_files(data, labels, codes if names_a_file(codes) else None))
     model = load_model(folder)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DriftWarning)
-        table = model.predict(*read_for(model, data, labels, Reading(**reading), needs_value=False), top)
+        table = model.predict(
+            *read_for(model, data, labels, Reading(**reading), needs_value=False),
+            top,
+            horizon=horizon,
+            codes=codes,
+            new_only=new_only,
+        )
     write_table(table, out)
     for line in table.attrs["account"]:
         log(line)

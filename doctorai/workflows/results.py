@@ -121,7 +121,7 @@ def write_results(
         title=model.task.title,
         synthetic=synthetic,
         cohort=cohort.table(),
-        flow=getattr(cohort, "flow", ()),
+        flow=cohort.flow,
         left_out=cohort.left_out,
         accounts={name: Account.from_json(each) for name, each in cohort.accounts.items()},
         history=history,
@@ -133,6 +133,7 @@ def write_results(
     figures = {**assessment.to_json(), "synthetic": synthetic, **(more or {})}
     figures |= {"cohort": json.loads(cohort.table().to_json(orient="index")), "left_out": cohort.left_out}
     figures |= {"account": {**cohort.accounts, "lines": cohort.lines()}}
+    figures |= {"flow": cohort.flow} if cohort.flow else {}
     figures |= {"drift": drift.sentences} if drift else {}
     text = json.dumps(figures | {"settings": settings}, indent=1)
     write_durably(folder / "metrics.json", text.encode(), RESULTS["metrics.json"])

@@ -16,6 +16,7 @@ from typing import Any
 import pandas as pd
 
 from ..data.cohort import Cohort
+from ..data.onset.diseases import names_a_file
 from ..data.splits import SplitRule
 from ..data.storage import COHORT_FILE, load_cohort, save_cohort
 from ..data.tasks import TASK_KINDS
@@ -56,7 +57,7 @@ def _recorded(settings: Settings) -> dict[str, Any]:
     "The settings as plain values. A path may name a person or a place, so only a file's name is kept."
     record = {}
     for name, value in vars(settings).items():
-        if name in ("labels", "group", "init") and value is not None:
+        if names_a_file(value) if name == "codes" else name in ("labels", "group", "init") and value is not None:
             value = Path(value).name if isinstance(value, str | Path) else "given in Python"
         if (value := value or settings.task_kind.options.get(name, value)) or name == "seed":
             record[name] = value

@@ -118,6 +118,13 @@ def _label_rows(labels: csr_array, unknown: np.ndarray) -> np.ndarray:
     rows[slots < known[:, None]] = labels.indices
     return rows
 
+
+def _onset_rows(onsets: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    outcomes = _label_rows(onsets, np.zeros(onsets.shape[0], int))
+    days = np.zeros(outcomes.shape, np.float32)
+    days[outcomes >= 0] = onsets.data
+    return outcomes, days
+
 # %% ../../../nbs/data/batches/samples.ipynb #ee90f2f1
 ID_COLUMNS = ["subject_id", "prediction_time", "visit_order", "row"]  # `row` counts the label table's rows from 0
 ID_COLUMNS += ["hours", "hours_to_event"]  # Where a patient has many predictions
@@ -227,6 +234,8 @@ class Samples:
         targets = dict(self.targets)
         if "unknown" in targets:
             targets["labels"] = _label_rows(targets["labels"], targets.pop("unknown"))
+        if "onsets" in targets:
+            targets["outcomes"], targets["days"] = _onset_rows(targets.pop("onsets"))
         return batch, [target.toarray() if isinstance(target, csr_array) else target for target in targets.values()]
 
 # %% ../../../nbs/data/batches/samples.ipynb #dc87d8cc

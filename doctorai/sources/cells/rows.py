@@ -88,7 +88,7 @@ class Scan:
         "What a column has shown of its `decimal_mark` or whether `days_come_first`; None if nothing."
         return self._answers.get((evidence.__name__, name))
 
-
+# %% ../../../nbs/sources/cells/rows.ipynb #2878e5c2
 def _is_blank(cells: pa.Array) -> np.ndarray:
     if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
         return np.asarray(pc.or_(pc.equal(cells, ""), pc.ascii_is_space(cells)).fill_null(True))
@@ -254,7 +254,7 @@ class Rows:
         column, shown = table.columns[self.scan.places[name]], "" if value is None else str(value)[:60]
         raise InputError(f"{table.name}, {table.row_word} {self.lines[place]}, column {column!r}: {shown!r} {problem}.")
 
-
+# %% ../../../nbs/sources/cells/rows.ipynb #2a382ba9
 def has_times_of_day(times: np.ndarray) -> bool:
     "Whether any of `times` is not a midnight."
     return any((~at_midnight(some) & ~np.isnat(some)).any() for some in (times[:1000], times))

@@ -127,6 +127,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_use(explain, "folder")
     explain.add_argument("--subject", required=True, metavar="ID")
     explain.add_argument("--label", metavar="CODE", help="the code or class to explain (the likeliest)")
+    explain.add_argument("--horizon", metavar="5y", help="for a time to event: the risk by when (the longest)")
     explain.add_argument("--method", help="integrated-gradients, gradient-shap, retain, attention, chefer or tree-shap")
     explain.add_argument("--top", type=int, metavar="K", help="how many features to list (15)")
     explain.add_argument("--at", metavar="TIME", help="which prediction time, if the subject has several (the latest)")

@@ -21,12 +21,16 @@ from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Task
 from ..data.vocabulary import offsets_of, owners
 from .methods import Attribution, attribution_of, inputs_of, names_of
+from ..models.hazards import Hazards
 from ..models.scores import CodeScores
+from ..targets.hazards import Question
 from ..training.neural.predictor import NetworkPredictor
 
 # %% ../../nbs/explain/gradients.ipynb #03aaadcd
-def log_odds(output: CodeScores | Tensor, labels: np.ndarray, task: Task) -> Tensor:
+def log_odds(output: CodeScores | Hazards | Tensor, labels: np.ndarray, task: Task) -> Tensor:
     "From a network's output: the log odds of each prediction's label, or for a regression its value."
+    if isinstance(output, Hazards):
+        return output.log_odds(Question.of(task), labels)
     logits = output.logits() if isinstance(output, CodeScores) else output.reshape(len(labels), -1)
     label = torch.as_tensor(labels, device=logits.device)[:, None]
     own = logits.gather(1, label)[:, 0]

@@ -14,9 +14,11 @@ import pandas as pd
 
 from ..data.batches.samples import Samples
 from ..data.events.timeline import DAY, Timeline, time_column
+from ..data.onset.horizons import Horizon
 from ..data.questions.windows import duration
 from ..errors import InputError, examples
-from .importance import labels_to_explain
+from ..evaluation.survival.risks import horizon_text
+from .importance import at_one_horizon, has_had, labels_to_explain
 from .methods import NO_STEP, attribute, choose_method
 from ..sources.ids import id_key, keyed
 from ..sources.labels import read_labels
@@ -54,7 +56,7 @@ def sample_of(
     left_out += timeline.ledger.account().left_out
     facts = {"subject_id": subject, "predictions": len(samples), "dated": timeline.dated}
     facts["prediction_time"] = samples.about[clock].iloc[chosen] if clock in samples.about else None
-    return samples.take(np.array([chosen])), facts | {"left_out": dict(+left_out)}
+    return samples.take(np.array([chosen])).copied(), facts | {"left_out": dict(+left_out)}
 
 
 def _rows_of(table: pd.DataFrame, subject: str) -> np.ndarray:
@@ -88,12 +90,16 @@ def explain_prediction(
     label: str | None = None,  # The code or class to explain; by default the likeliest
     method: str | None = None,  # One of `explainers_of`; by default the first
     at: Any = None,  # Which of the subject's prediction times; by default the latest
+    horizon: Horizon = None,  # For a time to event: the risk by when, such as "5y"; by default the model's longest
 ) -> pd.DataFrame:
     "What each input contributed to a subject's prediction, largest first. `attrs` say between what they sum."
-    model = model_of(model)
+    model = at_one_horizon(model_of(model), horizon)
     method = choose_method(model.predictor, method)
     sample, facts = sample_of(model, events, subject, labels, at)
     position = labels_to_explain(model, sample, label)
+    if model.task.horizons and has_had(sample)[0, position[0]]:
+        disease = model.task.labels[position[0]]
+        raise InputError(f"Subject {subject!r} has had {disease} already, so has no risk of its onset; name another.")
     prediction = float(next(model.scores(sample.batch(np.array([0]))[0]))[0, position[0]])
     found, baseline, output = attribute(model.predictor, sample, position, method)
     # A flag that the patient lacks is listed only where lacking it counts.
@@ -112,6 +118,7 @@ def explain_prediction(
         "label": model.task.labels[position[0]],
         "description": model.descriptions[position[0]],
         "prediction": prediction,
+        "horizon_days": model.task.horizons[0] if model.task.horizons else None,
         "method": METHODS[method].name,
         "unit": model.task.target.unit,
         "is_additive": bool(METHODS[method].baseline),
@@ -127,7 +134,8 @@ def explain_prediction(
 # %% ../../nbs/explain/prediction.ipynb #68120a00
 def answer_of(about: Any, chance: str) -> str:
     "The prediction in an explanation's `attrs`, as text. `chance` is the format of a probability."
-    return ("{:.4g}" if about["unit"] == "value" else chance).format(about["prediction"])
+    within = f" within {horizon_text(days)}" if (days := about.get("horizon_days")) else ""
+    return ("{:.4g}" if about["unit"] == "value" else chance).format(about["prediction"]) + within
 
 
 def feature_totals(

@@ -71,6 +71,7 @@ class Hazards:
     def _factors(self, question: Question) -> tuple[Tensor, Tensor, Tensor]:
         return self.hidden @ self.weight[question.needed].T, self.log_rates[question.needed].exp(), self.log_pace.exp()
 
+    @torch.no_grad()
     def risks(self, question: Question) -> Iterator[Tensor]:
         "The cumulative incidences, a chunk of rows at a time."
         size = max(64, RISK_CELLS // len(question.needed))

@@ -63,7 +63,7 @@ class RunningTerm(nn.Module):
             sums, counts = so_far(torch.cat([values * measured, measured], 1), lengths, rows).chunk(2, 1)
             inputs += [last, last.abs(), sums / counts.clamp(min=1), counts.log1p() / 2, counts.clamp(max=1)]
         if self.layout.static:
-            inputs.append(self.scale_static(batch["static"]).index_select(0, torch.repeat_interleave(lengths)[rows]))
+            inputs.append(self.scale_static(batch.get("row_static", batch["static"])))
         if self.layout.has_ages:
             inputs.append((batch["ages"][rows, None].nan_to_num(60) - 60) / 10)
         return torch.cat(inputs, 1)

@@ -91,6 +91,7 @@ def explain_subject(
     plot: str | Path | None = None,  # A file for the patient's timeline
     at: str | None = None,  # Which of the subject's prediction times; by default the latest
     log: Log = print,  # Takes each line of output
+    horizon: str | None = None,  # For a time to event: the risk by when; by default the model's longest
     **reading: Any,  # Fields of `Reading`
 ) -> None:
     "What `doctorai explain` does."
@@ -102,7 +103,7 @@ def explain_subject(
         refuse_to_lose(plot, PICTURE)
     model = load_model(folder)
     events, labels = read_for(model, data, labels, Reading(**reading), needs_value=False)
-    explanation = explain_prediction(model, events, subject, labels, label=label, method=method, at=at)
+    explanation = explain_prediction(model, events, subject, labels, label=label, method=method, at=at, horizon=horizon)
     for line in explanation_lines(explanation, top):
         log(line)
     for rows, table in {"Rows": events, "Label rows": labels}.items():  # Of all subjects

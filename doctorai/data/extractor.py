@@ -137,7 +137,7 @@ def _mentions_in(sentence: list[Token]) -> Iterator[Mention]:
     negated = _negated(sentence)
     return (Mention(*sentence[position], position in negated) for position in sorted(kept))
 
-
+# %% ../../nbs/data/extractor.ipynb #93ad64e2
 class Extractor:
     "Finds the seven types of entity. Called with a text, it gives their names in order."
 

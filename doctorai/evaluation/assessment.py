@@ -44,7 +44,7 @@ def _records(table: pd.DataFrame | None) -> list[dict[str, Any]] | None:
 def _by_name(table: pd.DataFrame | None) -> dict[str, Any] | None:
     return None if table is None else json.loads(table.to_json(orient="index"))
 
-
+# %% ../../nbs/evaluation/assessment.ipynb #a1415c87
 @dataclass(repr=False)
 class Assessment:
     "A model's figures beside the baselines, and what they amount to."

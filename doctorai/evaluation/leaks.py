@@ -67,14 +67,14 @@ def by_auroc(answers: np.ndarray, patient: np.ndarray) -> _Check:
     answers, n = is_true.to_numpy(np.float32)[:, kept], len(answers)
     return answers, kept, 0.7 * np.minimum(answers.sum(0), n - answers.sum(0)).min(initial=n), _auroc
 
-
+# %% ../../nbs/evaluation/leaks.ipynb #bf7d1550
 def by_ranks(answers: np.ndarray, patient: np.ndarray) -> _Check:
     "The same for a number, whose ranks are to be explained."
     ranks = pd.DataFrame(answers).rank().to_numpy()
     is_varied = len(np.unique(patient[answers[:, 0] != np.median(answers)])) >= SMALL_CELL
     return (ranks - ranks.mean()) / max(ranks.std(), 1e-9), np.flatnonzero([is_varied]), SMALL_CELL, _explained
 
-
+# %% ../../nbs/evaluation/leaks.ipynb #75a8b85f
 def find_leaks(
     inputs: Any,  # Sparse, predictions × columns; what is not stored is absent
     names: Sequence[str],  # The input that each column comes from
@@ -107,7 +107,7 @@ def find_leaks(
             found.append(Leak(names[int(column)], label, metric, round(float(scores[best]), 3)))
     return clearest(found)
 
-
+# %% ../../nbs/evaluation/leaks.ipynb #ab16b9b8
 def clearest(leaks: list[Leak]) -> list[Leak]:
     "The clearest leak of each input, in order."
     by_input: dict[str, Leak] = {}

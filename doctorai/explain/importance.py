@@ -70,20 +70,20 @@ def samples_of(model: Any, samples: Samples | str) -> Samples:
         raise InputError("A saved model holds no patients; pass samples, such as dls.cohort['valid'].")
     return model.cohort[samples] if isinstance(samples, str) else samples
 
-
+# %% ../../nbs/explain/importance.ipynb #775c25a3
 def at_one_horizon(model: Model, horizon: Horizon = None) -> Model:
     "A time-to-event model with one score for each outcome, by default at its longest horizon; any other as it is."
     if len(days := horizon_days(horizon)) > 1:
         raise InputError(f"--horizon is {horizon!r}; an explanation is of one risk, so give one.")
     return model.at(days) if (days := days or model.task.horizons[-1:]) else model
 
-
+# %% ../../nbs/explain/importance.ipynb #3afd8c41
 def has_had(samples: Samples) -> np.ndarray:
     "samples × labels: the diseases whose first onset lies behind each patient."
     onsets = samples.targets.get("onsets")
     return np.zeros((len(samples), 1), bool) if onsets is None else (onsets < 0).toarray()
 
-
+# %% ../../nbs/explain/importance.ipynb #6fd79349
 def labels_to_explain(model: Model, samples: Samples, label: str | None) -> np.ndarray:
     "For each sample, the position of `label`, or else of its likeliest one."
     names = model.task.labels
@@ -103,7 +103,7 @@ def labels_to_explain(model: Model, samples: Samples, label: str | None) -> np.n
         return np.full(len(samples), names.index(alike[0]))
     raise InputError(f"The model has no label {label!r}; give one such as {examples(alike or names)}.")
 
-
+# %% ../../nbs/explain/importance.ipynb #e9b21e2c
 def cohort_contributions(
     model: Any,  # A learner or a loaded model
     samples: Samples | str = "valid",  # Or the name of one of the learner's splits
@@ -135,14 +135,14 @@ def cohort_contributions(
     table.attrs = {"samples": len(chosen), "method": method, "unit": model.task.target.unit}
     return table
 
-
+# %% ../../nbs/explain/importance.ipynb #a2f38dfe
 def mean_importance(contributions: pd.DataFrame) -> pd.DataFrame:
     "The mean absolute contribution of each feature, from `cohort_contributions`."
     sizes = contributions.assign(importance=contributions["contribution"].abs() / contributions.attrs["samples"])
     table = sizes.groupby(["kind", "feature"], as_index=False)[["importance"]].sum()
     return table[table["importance"] > 0]
 
-
+# %% ../../nbs/explain/importance.ipynb #e587adf8
 def global_importance(
     model: Any,  # A learner or a loaded model
     samples: Samples | str = "valid",  # Or the name of one of the learner's splits

@@ -60,7 +60,7 @@ def _is_source(pairs: pd.DataFrame, lengths: np.ndarray) -> np.ndarray:
     }
     return np.select([pairs["group"] == group for group in rules], list(rules.values()), True)
 
-
+# %% ../../nbs/explain/trees.ipynb #7182d33d
 def tree_shap(
     predictor: TreePredictor,
     samples: Samples,  # That predict only after their last step

@@ -41,7 +41,7 @@ def _spellings(code: str) -> tuple[list[str], list[str]]:
     is_icd |= whole == f"{DIAGNOSIS}//{last}" and _ICD_SHAPE.fullmatch(last) is not None
     return [whole, last], [bare(whole), bare(last)] if is_icd else []
 
-
+# %% ../../../nbs/data/onset/diseases.ipynb #648a6ddf
 class Names:
     "Codes, ready to be searched."
 

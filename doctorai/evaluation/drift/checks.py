@@ -67,7 +67,7 @@ class Profile:
             saved["patients"], saved["codes"], saved["unfamiliar"], size, values, scores, saved.get("in_celsius", False)
         )
 
-
+# %% ../../../nbs/evaluation/drift/checks.ipynb #6498f295
 def _unfamiliar_shares(counted: Tally, is_unfamiliar: np.ndarray) -> np.ndarray:
     return counted.codes_per_patient(is_unfamiliar) / counted.codes_per_patient()
 

@@ -238,7 +238,7 @@ def _columns_for(table: Table, tables: Iterable[Table], given: Mapping[str, str]
             columns[ours] = theirs
     return columns
 
-
+# %% ../../nbs/sources/plain.ipynb #220bb502
 def plain_events(
     origins: Origins,  # Tables with the same columns, read in this order
     name: str,  # What to call them together
@@ -269,7 +269,7 @@ def plain_events(
     kept = {name for scan in scans for name in scan.places}
     return EventStream(chunks, kept, name, attrs, account)
 
-
+# %% ../../nbs/sources/plain.ipynb #83794dd9
 def _has_times(scan: Scan) -> bool:
     return "time" in scan.places and any(
         (~np.isnat(without_repeated_header(rows, Account()).written("time").local)).any()

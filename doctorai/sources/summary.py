@@ -106,7 +106,7 @@ class EventSummary:
         lines += Account.from_json(self.attrs).lines()
         return "\n".join(lines + [f"Saved as {self.saved_as}"] * bool(self.saved_as))
 
-
+# %% ../../nbs/sources/summary.ipynb #0fbc8673
 def _described(code: str) -> str:
     return " ".join(f"{code} {describe_codes([code])[0]}".split())
 
@@ -135,7 +135,7 @@ def _label(code: str) -> str:
     description = describe_codes([code])[0]
     return f"{code.rpartition('//')[2]} {description}" if description else code
 
-
+# %% ../../nbs/sources/summary.ipynb #68ae711f
 def plot_timeline(
     events: Data,  # From `read_events`, or anything that it reads
     subject_id: str | int,  # Whose

@@ -158,7 +158,7 @@ def code_weights(network: SavableNetwork) -> Tensor:
     "The code vectors: a row for each of the layout's codes."
     return network.parameter_groups()[0][0]
 
-
+# %% ../../nbs/training/starting.ipynb #ded51eff
 class Started(NamedTuple):
     "A network, ready to train."
 
@@ -166,7 +166,7 @@ class Started(NamedTuple):
     coverage: Coverage | None  # How much of the cohort any weights from elsewhere cover
     cohort: Cohort  # To train on; see `guarded`
 
-
+# %% ../../nbs/training/starting.ipynb #ef40c6a4
 def _untrained(cohort: Cohort, architecture: Architecture, seed: int) -> SavableNetwork:
     network = new_network(cohort.task, architecture, seed)
     if isinstance(network, Network):
@@ -209,7 +209,7 @@ def _afresh(cohort: Cohort, seed: int, chosen: Architecture, start: Start) -> St
     prepare_notes(network, cohort, start.get("vectors"), seed)
     return Started(network, coverage, cohort)
 
-
+# %% ../../nbs/training/starting.ipynb #bf005194
 def start_network(
     cohort: Cohort,
     seed: int,

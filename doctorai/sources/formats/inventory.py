@@ -102,7 +102,7 @@ class Inventory:
                 }
         return _by_folder({name: reason for name, reason in found.items() if reason})
 
-
+# %% ../../../nbs/sources/formats/inventory.ipynb #4df5e02c
 def _by_folder(unread: Mapping[str, str], most: int = 8) -> dict[str, str]:
     "Many numbered files in one folder become one entry."
     groups: dict[tuple[str, str], list[str]] = {}

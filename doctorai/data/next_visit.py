@@ -263,7 +263,7 @@ def next_visit_kinds(targets: Sequence[str] | None) -> list[str]:
     others = {PROCEDURE: "procedures", MEDICATION: "medications"}
     return ["diagnoses", *(kind for target, kind in others.items() if target in (targets or ()))]
 
-
+# %% ../../nbs/data/next_visit.ipynb #3472fefa
 def next_visit_cohort(
     events: Any,  # An event table, or anything else that `read_events` takes
     group: Any = None,  # Predict groups of codes: "ccs", "ccsr", "icd3", a file or a dict

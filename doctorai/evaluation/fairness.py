@@ -126,7 +126,7 @@ class Fairness:
     def __repr__(self) -> str:
         return f"{self.gaps.round(3).to_string()}\n\n{self.groups.round(3).to_string()}"
 
-
+# %% ../../nbs/evaluation/fairness.ipynb #f25e6b4b
 def fairness(
     predictions: Predictions,  # Of any mode
     by: str | pd.DataFrame | ArrayLike | None = None,  # An attribute's name, or values; by default each attribute

@@ -118,7 +118,7 @@ class Gates:
         "The `log_odds` of each sample's label at these gates."
         return log_odds(self.predictor.module(self.batch(gates, shifts)), labels, self.predictor.task)
 
-
+# %% ../../nbs/explain/gradients.ipynb #6dde13e9
 def _between(values: Tensor, gate: Tensor, shift: Tensor, center: Tensor, spread: Tensor) -> Tensor:
     scaled = ((values.nan_to_num() - center) / spread).asinh()
     return torch.where(values.isnan(), values, center + spread * torch.lerp(shift.asinh(), scaled, gate).sinh())
@@ -169,7 +169,7 @@ def _originals(sizes: pd.Series, copies: int) -> np.ndarray:
     bounds = offsets_of(sizes.to_numpy() // copies)
     return np.concatenate([np.tile(np.arange(*bounds[part : part + 2]), copies) for part in range(len(sizes))])
 
-
+# %% ../../nbs/explain/gradients.ipynb #e1134a8b
 def _until_complete(
     predictor: NetworkPredictor, samples: Samples, labels: np.ndarray, points: int, shifts: dict[str, Tensor]
 ) -> Attribution:

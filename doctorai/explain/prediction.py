@@ -58,7 +58,7 @@ def sample_of(
     facts["prediction_time"] = samples.about[clock].iloc[chosen] if clock in samples.about else None
     return samples.take(np.array([chosen])).copied(), facts | {"left_out": dict(+left_out)}
 
-
+# %% ../../nbs/explain/prediction.ipynb #13f370d8
 def _rows_of(table: pd.DataFrame, subject: str) -> np.ndarray:
     ids = table["subject_id"].astype("category").array
     return np.asarray(keyed(ids.categories) == id_key(subject))[ids.codes]

@@ -48,7 +48,7 @@ def _dropout_draws(model: Model, batch: Batch, draws: int, seed: int) -> Iterato
 def _whole(predictor: Predictor, batch: Batch) -> np.ndarray:
     return np.concatenate(list(predictor.scores(batch)))
 
-
+# %% ../../nbs/training/uncertainty.ipynb #be0cb1ed
 def prediction_spread(
     model: Any,  # A network or an ensemble: a learner or a loaded model
     events: Any,  # An event table, or anything else that `read_events` takes

@@ -54,7 +54,7 @@ def _what(row: Any, step_name: str) -> str:
         return f"{name}: {largest}"
     return f"{name}: {row.steps} {step_name}s; most from {largest.removeprefix('in ')}"
 
-
+# %% ../../nbs/workflows/explain.ipynb #cd65bc0b
 def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:
     "An explanation as text: the prediction, what the contributions mean, and the `top` features."
     about, totals = explanation.attrs, feature_totals(explanation)

@@ -24,7 +24,7 @@ ENTITIES_PER_STEP = 4  # So many take about a step's memory
 def _of_copy(name: str) -> Any:
     return field(init=False, repr=False, default=property(lambda self: getattr(self.copied(), name)))
 
-
+# %% ../../../nbs/data/batches/shared.ipynb #607f1fcd
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SharedSamples(Samples):
     "Samples that are the first steps of shared sequences. Reading `per_step` or `per_sample` copies them all."

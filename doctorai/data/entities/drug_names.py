@@ -58,12 +58,12 @@ def as_phrase(name: str) -> str:
     "The words of `name` in lower case, with one space between them."
     return " ".join(re.findall(rf"{WORD}|\d+", name.lower()))
 
-
+# %% ../../../nbs/data/entities/drug_names.ipynb #ddcc7d69
 def phrases(listed: str) -> list[str]:
     "The phrases in a list that is parted by commas."
     return list(map(as_phrase, listed.split(",")))
 
-
+# %% ../../../nbs/data/entities/drug_names.ipynb #24ab944f
 @cache
 def known_drugs() -> dict[str, str]:
     "Each way to write a drug, with its generic name."

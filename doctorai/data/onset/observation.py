@@ -72,7 +72,7 @@ def is_input(timeline: Timeline) -> np.ndarray:
     is_read = ~timeline.is_reserved | timeline.is_kind(HOSPITAL_ADMISSION, ICU_ADMISSION)
     return is_read & ~np.isnan(timeline.time)
 
-
+# %% ../../../nbs/data/onset/observation.ipynb #169ba914
 class Items(NamedTuple):
     "Rows and marks, each of one sample."
 
@@ -84,7 +84,7 @@ class Items(NamedTuple):
         "The items at these positions, or under this mask."
         return Items(*(each[chosen] for each in self))
 
-
+# %% ../../../nbs/data/onset/observation.ipynb #3e32cf58
 def whole_records(timeline: Timeline, periods: pd.DataFrame, marks: np.ndarray) -> Items:
     "Each patient's inputs and discharges, with a mark at each start of observation and at their one of `marks`."
     rows = np.flatnonzero(is_input(timeline) | timeline.is_kind(HOSPITAL_DISCHARGE) & ~np.isnan(timeline.time))
@@ -94,7 +94,7 @@ def whole_records(timeline: Timeline, periods: pd.DataFrame, marks: np.ndarray) 
     time = np.concatenate([timeline.time[rows], periods["start"], marks])
     return Items(np.append(rows, np.full(len(periods) + len(marks), -1)), subject, time).where(np.isfinite(time))
 
-
+# %% ../../../nbs/data/onset/observation.ipynb #38b869fc
 def _reach(timeline: Timeline, items: Items, part: np.ndarray) -> np.ndarray:
     "For `items` in order, the position of the next one of the same visit and `part`, or else their own."
     reach = np.arange(len(part))
@@ -125,7 +125,7 @@ def visit_steps(timeline: Timeline, items: Items, subjects: np.ndarray) -> Steps
     steps = Steps(subjects, offsets_of(lengths), ends, row, step[kept], timeline.is_measurement[row], no_features)
     return with_a_step_each(steps)
 
-
+# %% ../../../nbs/data/onset/observation.ipynb #51462032
 def steps_until(timeline: Timeline, items: Items, subjects: np.ndarray, cuts: np.ndarray) -> Steps:
     "A sample for each of `subjects`, from their `whole_records` up to a mark at its cut."
     rank, times = pd.factorize(items.time, sort=True)

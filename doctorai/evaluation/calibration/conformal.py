@@ -77,7 +77,7 @@ class Conformal:
         if predictions.mode != self.mode or (len(self.labels) > 1 and tuple(predictions.labels) != self.labels):
             raise InputError("These predictions have another task or other labels than the calibration ones.")
 
-
+# %% ../../../nbs/evaluation/calibration/conformal.ipynb #19630227
 class ConformalCodes(Conformal):
     "For sets of codes, of which a row has several."
 
@@ -86,7 +86,7 @@ class ConformalCodes(Conformal):
         taken = rankings(predictions)
         return taken.row, -taken.score, taken.per_row()
 
-
+# %% ../../../nbs/evaluation/calibration/conformal.ipynb #991f4982
 class ConformalInterval(Conformal):
     "For intervals around a number."
 
@@ -103,7 +103,7 @@ class ConformalInterval(Conformal):
     def _sizes(self, test: Predictions) -> tuple[np.ndarray, float]:
         return np.ones(len(test)), 2 * self.cutoff
 
-
+# %% ../../../nbs/evaluation/calibration/conformal.ipynb #298a8fdb
 def _row_weights(predictions: Predictions, answers: np.ndarray) -> np.ndarray:
     "Weights that add up to 1 over each patient's rows with a true answer."
     counted = answers > 0

@@ -230,7 +230,7 @@ class Dataset:
             return ["diagnoses"] if "diagnoses" in (found := self.available_kinds()) else found
         return ["diagnoses" if any(rule.kind == "diagnoses" for rule in self.source.rules) else "measurements"]
 
-
+# %% ../../../nbs/sources/formats/dataset.ipynb #559c9b3b
 def _keyed(data: Context, rows: Rows, key: str, value: Field) -> pd.Series:
     values = value(rows, data)
     given = ~pd.isna(values)

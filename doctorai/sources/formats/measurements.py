@@ -84,7 +84,7 @@ def item_table(measurements: Sequence[Measurement]) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=["item", "code", "unit", "low", "high", "factor", "offset"]).set_index("item")
 
-
+# %% ../../../nbs/sources/formats/measurements.ipynb #53ec736c
 MIMIC_ITEMS = item_table(MEASUREMENTS)
 UNCOMMON = "not one of the common measurements"
 

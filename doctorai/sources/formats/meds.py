@@ -109,7 +109,7 @@ class _Survey:
     has_inpatients: bool
     stays_are_visits: bool  # Whether OMOP's visits are all that tells of hospital stays
 
-
+# %% ../../../nbs/sources/formats/meds.ipynb #88375969
 def _survey(data: Context) -> _Survey:
     is_mimic, clocks = _is_said_to_be_mimic(data), Clocks()
     dated, valued = set[str](), set[str]()
@@ -178,7 +178,7 @@ def _is_not_billed(rows: Rows, data: Context) -> np.ndarray:
 def _subject_days(rows: Rows, times: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"subject": F.keys(rows, "subject_id"), "day": end_of_day(times)}).astype({"subject": "str"})
 
-
+# %% ../../../nbs/sources/formats/meds.ipynb #9afcaf1e
 def _inpatient_days(data: Context) -> pd.DataFrame:
     "For each day of an admission, when the stay was over: at its end, or else before a later day's visit."
     parts = []

@@ -192,7 +192,7 @@ class CodeGroups:
                     raise InputError(f"{self.name}: {rest!r} may be {first} or {code}: write the map's codes in full.")
         return sorted({system for system, _ in claimed.values()})
 
-
+# %% ../../nbs/sources/groups.ipynb #4e7e22f7
 def _one_group_each(pairs: pd.DataFrame, name: str) -> dict[str, str]:
     pairs = pairs.drop_duplicates(["code", "group"])
     if len(twice := pairs["code"][pairs["code"].duplicated()]):

@@ -106,7 +106,7 @@ def _column(rows: Rows, name: str) -> Any:
         rows.refuse(name, pd.isna(values), _EMPTY)
     return values
 
-
+# %% ../../nbs/sources/labels.ipynb #5fe1d5c1
 _CENSORED = r"0+(?:[.,]0+)?|f|false|n|no|none|no event|censor(?:ed)?|alive|lost(?: to follow[- ]?up)?"
 
 
@@ -150,7 +150,7 @@ def _refuse_unseen_times(rows: Rows, names: list[str]) -> None:
                 "or remove it if there are no events with times."
             )
 
-
+# %% ../../nbs/sources/labels.ipynb #2bd9c0fd
 def _read(scan: Scan, chunks: Sequence[Rows], needs_value: bool, unread: dict[str, str]) -> pd.DataFrame:
     table, places = scan.table, scan.places
     optional = [name for name in places if name in _VALUES]

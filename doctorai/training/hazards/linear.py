@@ -173,7 +173,7 @@ def fit_linear(
         rates[outcome] = at_risk.rates(its_x @ weights[:, outcome])
     return LinearHazards(task, rates, design, weights)
 
-
+# %% ../../../nbs/training/hazards/linear.ipynb #8a2b7e0a
 def _best_width(problems: list[tuple[Any, Any]], leeway: np.ndarray) -> float:
     "Widen the prior until the validation patients fit worse."
     starts: list[Any] = [None] * len(problems)
@@ -203,7 +203,7 @@ def fit_baselines(cohort: Cohort) -> dict[str, Predictor]:
         _BASELINES[cohort["train"]] = _new_baselines(cohort)
     return _BASELINES[cohort["train"]]
 
-
+# %% ../../../nbs/training/hazards/linear.ipynb #f0541f77
 def _new_baselines(cohort: Cohort) -> dict[str, Predictor]:
     table, data = feature_table(cohort.task.layout), _followed(cohort, 0)
     is_plain = (table["group"].isin(["static", "sample"]) & table["input"].str.match(AGE_OR_SEX)).to_numpy()
@@ -223,7 +223,7 @@ class LinearLearner(CohortLearner):
     def predictor(self) -> LinearHazards:
         return self.fitted
 
-
+# %% ../../../nbs/training/hazards/linear.ipynb #261076dc
 def linear_learner(
     dls: Any,  # For a time to event; or their `cohort`, which needs no torch
     seed: int = 0,  # For choosing rows, where there are very many
@@ -234,7 +234,7 @@ def linear_learner(
         raise InputError(f"Linear hazards are for a time to event, not {cohort.task.mode}; use logistic_learner.")
     return LinearLearner(cohort, seed)
 
-
+# %% ../../../nbs/training/hazards/linear.ipynb #5494888f
 def fit_logistic(cohort: Cohort, run: Run) -> LinearLearner:
     "As `doctorai train` fits it."
     return linear_learner(cohort, run.seed)

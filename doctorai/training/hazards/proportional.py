@@ -51,7 +51,7 @@ class AtRisk(NamedTuple):
         kept = np.flatnonzero(weights)
         return AtRisk(self.rows[kept], (weights * self.weights)[kept], self.interval[kept], self.exposures[kept])
 
-
+# %% ../../../nbs/training/hazards/proportional.ipynb #fd9ce422
 class Followed:
     "The features and the follow-up of some samples."
 
@@ -115,12 +115,12 @@ class ProportionalHazards(Predictor):
         values = np.hstack([np.einsum("rk,rkf->rf", slopes, shares[..., :-1]), question.log_odds(start, rates)])
         return pd.DataFrame(values, columns=[*feature_table(self.task.layout)["name"], "bias"])
 
-
+# %% ../../../nbs/training/hazards/proportional.ipynb #4aca6221
 def rates_in(samples: Samples, task: Any) -> np.ndarray:
     "outcomes × intervals: the hazards if all these patients were alike."
     return base_rates(samples.targets["follow_up"], samples.targets["onsets"], task.edges).astype(np.float32)
 
-
+# %% ../../../nbs/training/hazards/proportional.ipynb #460701be
 def some_of(samples: Samples, most: int | None, seed: int) -> Samples:
     "A random share of the samples, with about `most` predictions."
     if most is None or len(samples.rows) <= most:

@@ -6,12 +6,21 @@
 __all__ = ['DESYNPUF']
 
 # %% ../../../nbs/sources/formats/desynpuf.ipynb #07285582
+import re
+
 import numpy as np
 
 from ..cells.rows import Rows
 from . import fields as F
 from .declarations import Context, Rule, Source, TableSpec
-from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE
+from doctorai.sources.schema import (
+    BIRTH,
+    DEATH,
+    HOSPITAL_ADMISSION,
+    HOSPITAL_DISCHARGE,
+    OBSERVATION_END,
+    OBSERVATION_START,
+)
 
 # %% ../../../nbs/sources/formats/desynpuf.ipynb #e6399989
 _ended = F.latest(F.at("clm_thru_dt"), F.at("nch_bene_dschrg_dt"))
@@ -57,7 +66,23 @@ def _died(rows: Rows, data: Context) -> np.ndarray:
     month = rows.written("bene_death_dt").utc.astype("datetime64[M]")
     return (month + np.timedelta64(1, "M")) - np.timedelta64(1, "us")
 
-# %% ../../../nbs/sources/formats/desynpuf.ipynb #1c18ebd6
+# %% ../../../nbs/sources/formats/desynpuf.ipynb #bc7b71f6
+_COVERED = "bene_hi_cvrage_tot_mons"
+
+
+def _coverage(rows: Rows, data: Context) -> tuple[np.ndarray, np.ndarray]:
+    "The ends of the first and the last day of cover in the year of the file. With no cover they are the same."
+    year = re.findall(r"(?i)de1_0_(\d{4})", rows.scan.table.name)
+    january, month = np.datetime64(year[-1] if year else "NaT", "M"), np.timedelta64(1, "M")
+    months, death = np.clip(rows.number(_COVERED), 0, 12).astype("timedelta64[M]"), _died(rows, data)
+    first = np.where(
+        np.isnat(death) & (year[-1:] == ["2008"]) & (months > 0 * month), january + 12 * month - months, january
+    )
+    start = first + np.timedelta64(1, "D") - np.timedelta64(1, "us")
+    end = np.fmax(first + months - np.timedelta64(1, "us"), start)
+    return start, np.where((death < january + 12 * month) & (months > 0 * month), np.fmax(end, death), end)
+
+# %% ../../../nbs/sources/formats/desynpuf.ipynb #83eaaec8
 _RACES = {"1": "RACE//WHITE", "2": "RACE//BLACK", "3": "RACE//OTHER", "5": "RACE//HISPANIC"}
 DESYNPUF = Source(
     name="desynpuf",
@@ -65,7 +90,7 @@ DESYNPUF = Source(
     signs=[(table, "desynpuf_id") for table in ("beneficiaries", *_CLAIMS)],
     tables={
         "beneficiaries": _layout(
-            "beneficiary_summary_file", "bene_birth_dt", "bene_death_dt bene_sex_ident_cd bene_race_cd"
+            "beneficiary_summary_file", "bene_birth_dt", f"bene_death_dt bene_sex_ident_cd bene_race_cd {_COVERED}"
         ),
         "prescriptions": _layout("prescription_drug_events", "srvc_dt prod_srvc_id"),
         **{table: _claims(table) for table in _CLAIMS},
@@ -75,6 +100,20 @@ DESYNPUF = Source(
         Rule(None, "beneficiaries", F.spell(DEATH), _died, where=F.filled("bene_death_dt"), once="death"),
         Rule(None, "beneficiaries", F.named("bene_sex_ident_cd", {"1": "GENDER//M", "2": "GENDER//F"}), once="gender"),
         Rule(None, "beneficiaries", F.named("bene_race_cd", _RACES), once="race"),
+        Rule(
+            None,
+            "beneficiaries",
+            F.spell(OBSERVATION_START),
+            lambda *given: _coverage(*given)[0],
+            where=F.filled(_COVERED),
+        ),
+        Rule(
+            None,
+            "beneficiaries",
+            F.spell(OBSERVATION_END),
+            lambda *given: _coverage(*given)[1],
+            where=F.filled(_COVERED),
+        ),
         Rule(None, "inpatient_claims", F.spell(HOSPITAL_ADMISSION), F.at("clm_admsn_dt"), where=_first_segment),
         Rule(None, "inpatient_claims", F.spell(HOSPITAL_DISCHARGE), _ended, where=_first_segment),
         *(

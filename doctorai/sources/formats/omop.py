@@ -23,7 +23,7 @@ from doctorai.sources.formats.omop_visits import (
     visit_end,
     when_billed,
 )
-from ..schema import BIRTH, DEATH
+from ..schema import BIRTH, DEATH, OBSERVATION_END, OBSERVATION_START
 
 # %% ../../../nbs/sources/formats/omop.ipynb #f0e77937
 _ICD = {
@@ -146,6 +146,7 @@ OMOP = Source(
             "person_id gender_concept_id year_of_birth", "month_of_birth day_of_birth race_concept_id race_source_value"
         ),
         "death": TableSpec("person_id death_date", "death_datetime"),
+        "observation_period": TableSpec("person_id observation_period_start_date observation_period_end_date"),
         "concept": TableSpec("concept_id vocabulary_id concept_code"),
         "visit_occurrence": _visits("visit", "not a hospital stay", "discharge_to_concept_id discharged_to_concept_id"),
         "visit_detail": _visits("visit_detail", "neither starts nor ends an ICU stay"),
@@ -168,6 +169,8 @@ OMOP = Source(
         Rule(None, "person", F.named("gender_concept_id", {"8532": "GENDER//F", "8507": "GENDER//M"}), once="gender"),
         Rule(None, "person", F.spell("RACE//{race}", race=_race), once="race"),
         Rule(None, "death", F.spell(DEATH), death_time, once="death"),
+        Rule(None, "observation_period", F.spell(OBSERVATION_START), F.at("observation_period_start_date")),
+        Rule(None, "observation_period", F.spell(OBSERVATION_END), F.at("observation_period_end_date")),
         *STAY_RULES,
         _billed("diagnoses", "condition_occurrence", _code("DIAGNOSIS", "condition"), "condition_start"),
         _billed("procedures", "procedure_occurrence", _code("PROCEDURE", "procedure"), "procedure"),

@@ -49,6 +49,7 @@ website:
           - manual/benchmarks.ipynb
       - section: API
         contents:
+          - api.ipynb
           - section: sources
             contents:
               - auto: sources/*.ipynb
@@ -63,6 +64,7 @@ website:
               - {section: batches, contents: data/batches/*}
               - {section: entities, contents: data/entities/*}
               - {section: events, contents: data/events/*}
+              - {section: onset, contents: data/onset/*}
               - {section: questions, contents: data/questions/*}
           - {section: models, contents: models/*}
           - section: evaluation

@@ -73,6 +73,7 @@ website:
               - {section: calibration, contents: evaluation/calibration/*}
               - {section: drift, contents: evaluation/drift/*}
               - {section: metrics, contents: evaluation/metrics/*}
+              - {section: over time, contents: evaluation/over_time/*}
               - {section: survival, contents: evaluation/survival/*}
           - section: training
             contents:

@@ -7,12 +7,12 @@ __all__ = ['Binary']
 
 # %% ../../nbs/targets/binary.ipynb #23185618
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .arrays import check_probabilities, column_names, yes_or_no
-from .target import Arrays, Target
+from .target import Arrays, Metric, Target
 
 # %% ../../nbs/targets/binary.ipynb #defc3522
 class Binary(Target):
@@ -20,11 +20,18 @@ class Binary(Target):
 
     name, column = "binary", "boolean_value"
     analyses = ("calibration", "threshold", "curves", "confusion", "labels", "conformal")
-    metrics = "evaluation.metrics.figures:of_outcome"
+    metrics = "evaluation.over_time.alerts:of_outcome_over_time"
+    glossary: ClassVar[dict[str, Metric]] = {
+        "utility": Metric("Utility", False, "The 2019 sepsis challenge's score. 0 is never flagging, 1 is ideal."),
+        "alerts_per_day": Metric("Alerts per patient-day", False, "True and false ones together.", True),
+        "caught": Metric("Events caught", True, "The share with an alert on while the outcome was still ahead."),
+        "hours_early": Metric("Hours of warning", False, "The median, from the alert's start to an event it caught."),
+    }
     group_rates = ("flagged", "recall", "false_positive_rate", "precision")
-    evidence = (*Target.evidence, "evaluation.assessment:add_curves")
-    findings = ("evaluation.verdict:at_threshold",)
-    sections = ("report.tables:threshold_section",)
+    evidence = (*Target.evidence, "evaluation.assessment:add_curves", "evaluation.over_time.evidence:add_over_time")
+    findings = ("evaluation.verdict:at_threshold", "evaluation.over_time.evidence:over_time")
+    warnings = ("evaluation.over_time.evidence:miscalibrated_hours",)
+    sections = ("report.tables:threshold_section", "report.over_time:over_time_section")
 
     def output_columns(self, labels: Sequence[str]) -> list[str]:
         return ["probability"]
@@ -51,4 +58,5 @@ class Binary(Target):
         case, flagged = predictions.truth != 0, self.decide(predictions.held_scores, threshold)
         parts = {"recall": [case], "precision": [flagged], "false_positive_rate": [~case], "specificity": [~case]}
         parts |= {"auroc": [case, ~case], "average_precision": [case], "f1": [case]}
+        parts |= {"utility": [case], "caught": [case], "hours_early": [case & flagged]}
         return parts.get(name) or super().rests_on(predictions, name, threshold)

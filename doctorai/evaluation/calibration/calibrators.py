@@ -18,6 +18,8 @@ from scipy.special import expit, log_expit, logit
 from ...errors import InputError
 from .reliability import Claims, Fit, claims, fit_logistic, fit_softmax, log_odds
 from ..metrics.rankings import rankings
+from ..over_time.courses import hours_to_event
+from ..over_time.utility import flag_gains, has_utility
 from ..predictions import Predictions
 from ..wording import SMALL_CELL
 from ...targets.target import load
@@ -185,7 +187,7 @@ def fit_calibrator(
 # %% ../../../nbs/evaluation/calibration/calibrators.ipynb #0f9de7aa
 def choose_threshold(
     valid: Predictions,  # Of validation patients
-    recall: float | None = None,  # The share of cases to find; by default F1 is maximised
+    recall: float | None = None,  # The share of cases to find; by default F1, or for sepsis the utility, is maximised
 ) -> float | None:
     "The probability from which to flag a row or label; None for classes and numbers, 0.5 without both outcomes."
     _refuse_test_rows(valid)
@@ -204,7 +206,10 @@ def choose_threshold(
     reaches = np.flatnonzero(found / cases >= (recall or 0))
     if not len(reaches):
         raise InputError(f"The listed codes hold only {found[0] / cases:.0%} of the true ones: ask for a lower recall.")
-    best = reaches[-1] if recall else np.argmax(found / (flagged + cases))
+    merit = found / (flagged + cases)
+    if has_utility(valid):
+        merit = np.bincount(position, flag_gains(hours_to_event(valid)))[::-1].cumsum()[::-1]
+    best = reaches[-1] if recall else np.argmax(merit)
     above, below = float(scores[best]), float(scores[best - 1]) if best else 0.0
     rounded = (round((above + below) / 2, digits) for digits in range(2, 17))
     return next((threshold for threshold in rounded if below < threshold < above), above)

@@ -22,7 +22,8 @@ from ..predictions import Predictions
 # %% ../../../nbs/evaluation/metrics/intervals.ipynb #06293a7e
 RESAMPLES = 1000
 FEWEST_PATIENTS = 10
-_BATCH_CELLS = 1 << 17  # Weights for this many rows stay in the processor's cache
+_BATCH_CELLS = 1 << 17  # Weights for this many patients stay in the processor's cache
+_ROWS_A_CELL = 32  # Most statistics sum a patient's rows beforehand; this bounds the memory of the rest
 
 # %% ../../../nbs/evaluation/metrics/intervals.ipynb #310dd989
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def bootstrap(
     "Each statistic on the same resamples of the patients."
     n, generator = predictions.n_patients, np.random.default_rng(seed)
     draws = np.full((len(statistics), resamples), np.nan)
-    step = max(1, _BATCH_CELLS // max(1, len(predictions)))
+    step = max(1, _BATCH_CELLS // max(1, n, len(predictions) // _ROWS_A_CELL))
     for start in range(0, resamples if n >= FEWEST_PATIENTS else 0, step):
         drawn = generator.integers(n, size=(min(step, resamples - start), n))
         drawn[1:] += n * np.arange(1, len(drawn))[:, None]

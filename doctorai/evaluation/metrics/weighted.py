@@ -89,6 +89,9 @@ def _running_totals(weights: np.ndarray, patient: np.ndarray) -> np.ndarray:
     return totals
 
 # %% ../../../nbs/evaluation/metrics/weighted.ipynb #60cea5f2
+_MANY_ROWS = 4  # For each patient
+
+
 class Ranking:
     "Cases and non-cases, sorted by score once. Its methods are statistics."
 
@@ -97,13 +100,24 @@ class Ranking:
         is_case, negated, patient = truth[sample.rows][order] != 0, -scores[sample.rows][order], sample.patient[order]
         cases, others = negated[is_case], negated[~is_case]
         self._cases, self._others = patient[is_case], patient[~is_case]
-        self._others_above = np.searchsorted(others, cases, "left")
-        self._others_from = np.searchsorted(others, cases, "right")
+        places = np.stack([np.searchsorted(others, cases, side) for side in ("left", "right")])
+        self._blocks = None
+        if len(others) > _MANY_ROWS * np.count_nonzero(np.bincount(self._others)):
+            # Only the totals at cases are read, so the rows between two cases are one block of patients' counts.
+            ends, places = np.unique(places, return_inverse=True)
+            cells = np.searchsorted(ends, np.arange(len(others)), "right"), self._others
+            self._blocks = csr_array((np.ones(len(others)), cells), shape=(len(ends) + 1, sample.n_patients))
+        self._others_above, self._others_from = places.reshape(2, -1)
         self._cases_from = np.searchsorted(cases, cases, "right")
+
+    def _others_totals(self, weights: np.ndarray) -> np.ndarray:
+        if self._blocks is None:
+            return _running_totals(weights, self._others)
+        return (self._blocks @ weights.T).cumsum(0).T
 
     def auroc(self, weights: np.ndarray) -> np.ndarray:
         "The area under the ROC curve."
-        others, cases = _running_totals(weights, self._others), weights.take(self._cases, axis=1)
+        others, cases = self._others_totals(weights), weights.take(self._cases, axis=1)
         beaten_by = others.take(self._others_above, axis=1) + others.take(self._others_from, axis=1)
         return 1 - divide(np.einsum("ij,ij->i", cases, beaten_by) / 2, cases.sum(1) * others[:, -1])
 
@@ -121,4 +135,4 @@ class Ranking:
         "With each case's score as the threshold, the cases found and the rows flagged; and the total of cases."
         cases = _running_totals(weights, self._cases)
         found = cases.take(self._cases_from, axis=1)
-        return found, found + _running_totals(weights, self._others).take(self._others_from, axis=1), cases[:, -1]
+        return found, found + self._others_totals(weights).take(self._others_from, axis=1), cases[:, -1]

@@ -10,7 +10,8 @@ format:
     code-overflow: wrap
     html-math-method: mathml
     grid: {body-width: 950px}
-    filters: [source_links.lua]
+    tbl-colwidths: false
+    filters: [signatures.py, source_links.lua]
 
 website:
   title: doctorai

@@ -11,7 +11,7 @@ format:
     html-math-method: mathml
     grid: {body-width: 950px}
     tbl-colwidths: false
-    filters: [signatures.py, source_links.lua]
+    filters: [../tools/signatures.py, source_links.lua]
 
 website:
   title: doctorai

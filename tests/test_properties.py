@@ -24,13 +24,15 @@ FOLDERS = {
     "mimic4-demo-meds": "icu-mortality",
     "mimic4-demo-omop": "readmission",
     "physionet2012": "mortality",
+    "physionet2019": None,
     "synthea-100": "los-3",
     "desynpuf": "readmission",
     "uci-diabetes-130": None,
 }
 CASES = [("synthetic", task) for task in ("next-visit", "labels", *READY_TASKS)]
 CASES += [(name, task) for name, ready in FOLDERS.items() for task in ("next-visit", "labels", ready) if task]
-CASES.remove(("physionet2012", "next-visit"))  # It has no diagnoses
+CASES.remove(("physionet2012", "next-visit"))  # They have no diagnoses
+CASES.remove(("physionet2019", "next-visit"))
 
 
 @cache

@@ -7,10 +7,15 @@ __all__ = ['DOWNLOADS', 'Download', 'download']
 
 # %% ../../nbs/sources/download.ipynb #f8a1172c
 import hashlib
+import io
 import os
 import re
 import sys
+import tarfile
+import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
@@ -31,6 +36,7 @@ class Download:
     credit: str
     sums: Mapping[str, str] = field(default_factory=dict)  # SHA-256, by file
     sums_file: str | None = None  # The publisher's own list of them
+    packed: Mapping[str, int] = field(default_factory=dict)  # Files that are made from a folder, with its size
 
 
 _MIMIC3 = "ADMISSIONS PATIENTS ICUSTAYS DIAGNOSES_ICD PROCEDURES_ICD PRESCRIPTIONS LABEVENTS CHARTEVENTS"
@@ -69,6 +75,13 @@ DOWNLOADS = {
             "set-a.tar.gz": "8cb250f179cd0952b4b9ebcf8954b63d70383131670fac1cfee13deaa13ca920",
         },
     ),
+    "physionet2019": Download(
+        "physionet2019",
+        "https://physionet.org/files/challenge-2019/1.0.0/training/",
+        ("training_setA.tar.gz", "training_setB.tar.gz"),
+        "Reyna et al., PhysioNet/CinC Challenge 2019",
+        packed={"training_setA.tar.gz": 20_336, "training_setB.tar.gz": 20_000},
+    ),
 }
 
 # %% ../../nbs/sources/download.ipynb #f3bbd577
@@ -84,6 +97,36 @@ def _fetch(address: str, file: Path) -> None:
         if saved.tell() < size:
             raise HTTPException(f"it stopped after {saved.tell():,} of {size:,} bytes")
         print(f"{file.name}: {saved.tell() / 1e6:.1f} MB, complete", file=sys.stderr)
+
+# %% ../../nbs/sources/download.ipynb #de69de8c
+def _content(address: str, tries: int = 4) -> bytes:
+    for attempt in range(tries - 1):  # Of 40,000 requests, some will fail
+        with suppress(OSError, HTTPException):
+            return _content(address, 1)
+        time.sleep(attempt)
+    with urlopen(address, timeout=60) as response:
+        return response.read()
+
+
+def _fetch_folder(address: str, file: Path, size: int) -> None:
+    folder = file.name.removesuffix(".tar.gz")
+    page = _content(f"{address}{folder}/").decode("latin-1")
+    names = [f"{folder}/{name}" for name in sorted(set(re.findall(r'href="(p\d+\.psv)"', page)))]
+    if len(names) != size:
+        raise HTTPException(f"its folder lists {len(names):,} of {size:,} files")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(file, "w:gz", compresslevel=3) as archive, ThreadPoolExecutor(8) as threads:
+        contents = threads.map(_content, [address + name for name in names])
+        try:
+            for done, (name, content) in enumerate(zip(names, contents, strict=True), 1):
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+                if sys.stderr.isatty():
+                    print(f"\r{folder}: {done:,} of {size:,} files", end="\033[K\r", file=sys.stderr)
+        finally:
+            threads.shutdown(cancel_futures=True)
+    print(f"{folder}: {size:,} files, complete", file=sys.stderr)
 
 # %% ../../nbs/sources/download.ipynb #720a444e
 def _check_sums(wanted: Download, folder: Path, remedy: str) -> None:
@@ -122,7 +165,10 @@ def download(
     with written_whole(target) as temporary:
         for file in filter(None, (wanted.sums_file, *wanted.files)):
             try:
-                _fetch(wanted.address + file, temporary / file)
+                if file in wanted.packed:
+                    _fetch_folder(wanted.address, temporary / file, wanted.packed[file])
+                else:
+                    _fetch(wanted.address + file, temporary / file)
             except (OSError, HTTPException) as error:
                 raise InputError(f"{file} could not be fetched ({error}): {remedy}.") from None
         _check_sums(wanted, temporary, remedy)

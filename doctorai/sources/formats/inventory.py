@@ -42,10 +42,13 @@ class Inventory:
     "The files of a download, sorted into the tables of a source."
 
     def __init__(self, source: Source, files: Sequence[File]) -> None:
-        paths = [Path(str(file)).absolute() for file in files]
-        root = Path(os.path.commonpath([path.parent for path in paths]))  # The folders above it mean nothing
-        self.source = source
-        self.names = {str(file): path.relative_to(root).as_posix() for file, path in zip(files, paths, strict=True)}
+        parts = {str(file): os.path.split(str(file)) for file in files}  # As text, since there may be 40,000
+        folders = {folder: Path(folder).absolute() for folder in {folder for folder, _ in parts.values()}}
+        root = Path(os.path.commonpath([*folders.values()]))  # The folders above it mean nothing
+        below = {
+            folder: "".join(f"{part}/" for part in path.relative_to(root).parts) for folder, path in folders.items()
+        }
+        self.source, self.names = source, {file: below[folder] + name for file, (folder, name) in parts.items()}
         self._copies: dict[str, list[File]] = {}
         for file in files:
             if stem := TABLE_FILE.fullmatch(f"{root.name}/{self.names[str(file)]}"):
@@ -63,8 +66,9 @@ class Inventory:
         found: dict[str, list[str]] = {}
         shard = "" if layout.load else rf"(?:_\d+|(?:\.\w+)?/(?:{_PARTITION.pattern})*(?:part|data|\d)[^/]*)?"
         for pattern in [layout.files] if isinstance(layout.files, str) else layout.files:
+            ending = re.compile(rf"(?:^|/)((?:{pattern}){shard})$")
             for stem in self._copies:
-                if match := re.search(rf"(?:^|/)((?:{pattern}){shard})$", stem):
+                if match := ending.search(stem):
                     found.setdefault(match[1] if layout.many else stem, []).append(stem)
             if found:
                 break

@@ -4,14 +4,17 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 
 import doctorai as dai
+from doctorai.data.outcomes import outcome_cohort
 from doctorai.evaluation.calibration.calibrators import Calibrator
 from doctorai.evaluation.survival import measures, risks
 from doctorai.evaluation.survival.censoring import FollowUp
 from doctorai.evaluation.survival.examples import example_risks
+from doctorai.workflows.results import likely_leaks
 
 YEAR, FIVE = 365.25, 1826.25
 
@@ -173,3 +176,15 @@ def test_few_patients_give_a_report_and_no_verdict(patients, has_cases, tmp_path
     found = dai.assess({"model": few}, {"same": few})
     dai.write_report(tmp_path / "report.html", found)
     assert found.verdict.kind == "too few" and json.dumps(found.to_json(), allow_nan=False)
+
+
+@pytest.mark.parametrize("leaked", [None, "status", "months followed"])
+def test_a_column_that_gives_the_event_or_its_time_is_named(leaked):
+    generator = np.random.default_rng(0)
+    marker, last_seen = generator.normal(size=400), generator.uniform(1, 3000, 400)
+    death = generator.exponential(1500 * np.exp(-marker))
+    ids, days, died = {"subject_id": np.arange(400)}, np.minimum(death, last_seen), death <= last_seen
+    columns = {"marker": marker, "status": 1 + died, "months followed": days / 30}
+    features = pd.DataFrame(ids | {name: columns[name] for name in ("marker", leaked) if name})
+    cohort = outcome_cohort(None, pd.DataFrame(ids | {"duration": days, "event": died * 1}), features=features)
+    assert [leak.input for leak in likely_leaks(cohort)] == [leaked] * bool(leaked)

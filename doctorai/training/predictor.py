@@ -140,8 +140,8 @@ def predictions_of(
         attributes=attributes,
         is_probability=predictor.is_probability,
         split=split,
-        horizons=tuple(getattr(task, "horizons", ())),
-        competing=tuple(getattr(task, "competing", ())),
+        horizons=tuple(task.horizons),
+        competing=tuple(task.competing),
         follow_up=samples.targets.get("follow_up"),
         descriptions=task.descriptions,
     )

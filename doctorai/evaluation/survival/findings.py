@@ -17,14 +17,14 @@ from .curves import benefit_of, incidence_curves
 from .figures import MOST_OUTCOMES, per_outcome
 from .risks import held, horizon_of, horizon_text
 from ..wording import SMALL_CELL, count_text
-from ...sources.schema import DEATH
+from ...sources.schema import DEATH, DIAGNOSIS
 
 # %% ../../../nbs/evaluation/survival/findings.ipynb #463c78cf
 _MOST_CURVES = 4
 
 
 def _title(label: str, description: str | None) -> str:
-    return description or ("Death" if label == DEATH else label)
+    return description or ("Death" if label == DEATH else label.removeprefix(f"{DIAGNOSIS}//"))
 
 
 def add_outcomes(assessment: Assessment, models: Named, baselines: Named) -> None:

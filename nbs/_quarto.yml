@@ -11,7 +11,7 @@ format:
     html-math-method: mathml
     grid: {body-width: 950px}
     tbl-colwidths: false
-    filters: [../tools/signatures.py, source_links.lua]
+    filters: [signatures, source_links.lua]  # nbdev copies signatures.py without its suffix
 
 website:
   title: doctorai

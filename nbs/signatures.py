@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """A pandoc filter that shows each signature as its source has it.
 
 nbdev spells out every type alias, and loses the comments beside a dataclass's fields.
@@ -10,7 +11,9 @@ import sys
 from pathlib import Path
 from textwrap import dedent
 
-ROOT = Path(__file__).resolve().parents[1]
+import doctorai
+
+ROOT = Path(doctorai.__file__).parents[1]
 
 
 def as_written(module: str, name: str) -> str | None:

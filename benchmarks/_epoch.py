@@ -23,7 +23,8 @@ class Clock(Callback):
 
 
 if __name__ == "__main__":
-    clock, learn = Clock(), dai.gru_learner(dai.next_visit_dls(sys.argv[1], device="cpu"))
+    loaders = getattr(dai, f"{[*sys.argv, 'next_visit'][3]}_dls")
+    clock, learn = Clock(), dai.gru_learner(loaders(sys.argv[1], device="cpu"))
     with learn.no_bar(), learn.no_logging():
         learn.fit_one_cycle(int(sys.argv[2]), cbs=clock)
     print(json.dumps(clock.seconds))

@@ -9,6 +9,7 @@ __all__ = ['demo']
 from pathlib import Path
 
 from ..files import in_use, refuse_to_lose, stamp_of
+from ..sources.synthetic.onsets import synthetic_onsets
 from ..sources.synthetic.patients import synthetic_events
 from ..training.saving import MANIFEST, load_model
 from .predict import PREDICTIONS, write_table
@@ -18,20 +19,20 @@ from .train import train
 
 # %% ../../nbs/workflows/demo.ipynb #9b601a57
 def demo(out: str | Path = "demo", overwrite: bool = False, log: Log = print) -> None:
-    "Train and report on made-up patients: a GRU for next visits, and one for death in hospital."
+    "Train and report on made-up patients: a GRU each for next visits, death in hospital and onsets."
     out = Path(out).expanduser()
     with in_use(out, "demo"):
-        for folder in (out, out / "mortality"):
-            Progress(folder, {}).is_finished(False, overwrite)  # Both are checked before either is trained
+        for folder in (out, out / "mortality", out / "onset"):
+            Progress(folder, {}).is_finished(False, overwrite)  # All are checked before any is trained
         table = out / "predictions.csv"
         is_unstamped = table.is_file() and not stamp_of(table).exists() and (out / MANIFEST).exists()
         if overwrite and is_unstamped and b'\n"synthetic-000001",1,' in table.read_bytes():
             table.unlink()  # The demo's own, which came here without its hidden stamp
         refuse_to_lose(table, PREDICTIONS)
-        _both_models(out, overwrite, log)
+        _three_models(out, overwrite, log)
 
 
-def _both_models(out: Path, overwrite: bool, log: Log) -> None:
+def _three_models(out: Path, overwrite: bool, log: Log) -> None:
     log("== The next visit, on synthetic patients ==\n")
     events = synthetic_events()
     train(events, out, overwrite=overwrite, log=log)
@@ -42,3 +43,9 @@ def _both_models(out: Path, overwrite: bool, log: Log) -> None:
 
     log("\n== Death in hospital, from the first day of synthetic ICU stays and their notes ==\n")
     train(synthetic_events(2000, icu=True), out / "mortality", task="mortality", overwrite=overwrite, log=log)
+
+    log("\n== Who gets what, and when, in synthetic patients of whom half drop out ==\n")
+    train(events := synthetic_onsets(2000), out / "onset", task="onset", horizon="1y,5y", overwrite=overwrite, log=log)
+    log("\nThose likeliest to get heart failure within five years")
+    listed = load_model(out / "onset").predict(events, horizon="5y", codes="heart failure", new_only=True)
+    log(listed[["subject_id", "probability"]].head().to_string(index=False, float_format="{:.2f}".format))

@@ -98,5 +98,5 @@ def fit_horizons(task: Task, train: Samples, horizon: Horizon) -> None:
     longest = float(np.floor(followed) if followed >= 10 else f"{followed:.3g}")
     task.horizons = horizon_days(horizon) or default_horizons(follow_up, longest)
     refuse_beyond(task.horizons, longest)
-    days = onsets.data[:: onsets.nnz // 1_000_000 + 1]
+    days = onsets[:: onsets.nnz // 1_000_000 + 1].data
     task.edges = hazard_edges(days[days > 0], task.horizons, longest)

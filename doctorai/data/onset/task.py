@@ -41,9 +41,10 @@ from doctorai.data.onset.observation import (
     visit_steps,
     whole_records,
 )
-from .outcomes import Diseases, define_diseases, first_onsets, names_in, onset_truth
+from .outcomes import Diseases, define_diseases, first_onsets, names_in
+from .truth import MOST_ENTRIES, onset_truth, seen_until
 from ..outcomes import outcome_kinds
-from ..questions.needs import DIED, fit_gaps
+from ..questions.needs import DIED, EVENTS, fit_gaps
 from ..questions.stays import late_facts
 from ..questions.wanted import Wanted
 from ..questions.windows import duration
@@ -231,9 +232,8 @@ class OnsetTask(Task):
         self, timeline: Timeline, steps: Steps, asked: pd.DataFrame, onsets: pd.DataFrame, left_out: Counter
     ) -> Samples:
         "The samples, with what followed each prediction."
-        last = asked.groupby("subject").tail(1).set_index("subject")
-        last = last[~last.index.duplicated()]
-        until = (last["end"] + DAY * last["died"]).reindex(onsets["subject"]).to_numpy()
+        last = asked.groupby("subject")[["end", "period_end", "died"]].max()
+        until = seen_until(last).reindex(onsets["subject"]).to_numpy()
         timeline.ledger.use(onsets["row"].to_numpy()[onsets["time"].to_numpy() <= until])
         deaths, is_unknown = timeline.deaths[last.index], np.isinf(last["period_end"]) & ~last["died"]
         left_out["deaths with no date; those patients are censored"] += int(np.isinf(deaths).sum())
@@ -323,7 +323,7 @@ def _fit_outcomes(
     onsets = first_onsets(timeline, task.diseases, list(diseases))
     spans = train.groupby(["subject", "end", "died"], as_index=False)["time"].min().rename(columns={"time": "asked"})
     pairs = onsets.merge(spans, on="subject")
-    is_case = (pairs["time"] > pairs["asked"]) & (pairs["time"] <= pairs["end"] + DAY * pairs["died"])
+    is_case = (pairs["time"] > pairs["asked"]) & (pairs["time"] <= seen_until(pairs))
     cases = pd.Series(np.bincount(pairs["outcome"][is_case], minlength=len(diseases)), list(diseases), int)
     fewest = 1 if chosen else MIN_CASES
     left_out[f"diseases that fewer than {fewest} training patients were seen to get"] += int((cases < fewest).sum())
@@ -340,6 +340,19 @@ def _fit_outcomes(
             f"No disease begins in {fewest} training patients during follow-up (the most is {max(cases, default=0)}), "
             "and none dies; name diseases with --codes, or join codes with --group."
         )
+
+
+def _fit_gaps(
+    layout: Layout, timeline: Timeline, steps: Steps, asked: pd.DataFrame, is_train: np.ndarray
+) -> dict[str, float]:
+    "What the model needs, going by each patient's first prediction with any input: the one that lacks most."
+    sample, first_asked = owners(steps.offsets)[steps.step], asked.groupby("subject")["step"].min().to_numpy()
+    first_filled = np.full(len(is_train), len(steps.time))
+    np.minimum.at(first_filled, sample, steps.step)
+    seen = steps.step <= np.maximum(first_asked, first_filled)[sample]
+    early = steps._replace(rows=steps.rows[seen], step=steps.step[seen], is_value=steps.is_value[seen])
+    empty = float(f"{(first_asked < first_filled)[is_train].mean():.2g}")
+    return fit_gaps(layout, timeline, early, is_train) | {EVENTS: empty}
 
 
 def _new_task(timeline: Timeline, index: Any, min_age: float | None, washout: str | None, rule: SplitRule) -> OnsetTask:
@@ -398,7 +411,7 @@ def onset_cohort(
     is_train, hidden = is_train[steps.subject], late_facts(timeline, billed=True)
     timeline.ledger.leave(hidden, "rows without a time that may tell of a later disease or death")
     task.layout = Layout.fit(timeline, steps, is_train, hidden=hidden)
-    task.gaps = fit_gaps(task.layout, timeline, steps, is_train, early=True)
+    task.gaps = _fit_gaps(task.layout, timeline, steps, asked, is_train)
     task.layout.codes = list(dict.fromkeys(task.layout.codes + (earlier.layout.codes if earlier else [])))
     training_rows = steps.rows[is_train[owners(steps.offsets)][steps.step]]
     samples = task.with_truth(timeline, steps, asked, onsets, left_out)
@@ -406,6 +419,7 @@ def onset_cohort(
     del samples
     task.descriptions |= {label: text for label in task.labels if (text := (described | {DEATH: "Death"})[label])}
     truth, cohort.flow = cohort["train"].targets["onsets"], flow.steps
+    truth = truth[:: truth.nnz // MOST_ENTRIES + 1]
     seen, had = (
         np.bincount(truth.indices[each], minlength=len(task.labels)) for each in (truth.data > 0, truth.data < 0)
     )

@@ -58,7 +58,7 @@ def at_horizon(
 
 # %% ../../../nbs/evaluation/survival/risks.ipynb #e00c7810
 def _cut_short(predictions: Predictions) -> np.ndarray:
-    competing = csr_array(predictions.truth)[:, np.array(predictions.competing, int)]
+    competing = csr_array(predictions.truth[:, np.array(predictions.competing, int)])
     return ((competing > 0).sum(1) > 0) | (False if predictions.cut_short is None else predictions.cut_short)
 
 

@@ -185,6 +185,6 @@ def test_a_column_that_gives_the_event_or_its_time_is_named(leaked):
     death = generator.exponential(1500 * np.exp(-marker))
     ids, days, died = {"subject_id": np.arange(400)}, np.minimum(death, last_seen), death <= last_seen
     columns = {"marker": marker, "status": 1 + died, "months followed": days / 30}
-    features = pd.DataFrame(ids | {name: columns[name] for name in ("marker", leaked) if name})
-    cohort = outcome_cohort(None, pd.DataFrame(ids | {"duration": days, "event": died * 1}), features=features)
+    table = pd.DataFrame(ids | columns | {"duration": days, "event": died * 1})
+    cohort = outcome_cohort(None, table, features=["marker", *[leaked] * bool(leaked)])
     assert [leak.input for leak in likely_leaks(cohort)] == [leaked] * bool(leaked)

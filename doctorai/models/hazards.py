@@ -104,7 +104,15 @@ class HazardLoss(Loss):
         return losses.mean() if self.reduction == "mean" else losses
 
     def activation(self, output: Any) -> Tensor:
-        return torch.cat(list(output.risks(output.question)))
+        return output.sigmoid() if isinstance(output, Tensor) else torch.cat(list(output.risks(output.question)))
+
+    def arrays(self, output: Any, *targets: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        "The log odds of each risk; the follow-up, and predictions × outcomes of the day of each (0 for none)."
+        if targets:
+            follow_up, outcomes, days = targets
+            onsets = days.new_zeros(len(days), len(output.weight) + 1).scatter_(1, outcomes + 1, days)
+            targets = follow_up, onsets[:, 1:]
+        return self.activation(output).logit(), targets
 
 # %% ../../nbs/models/hazards.ipynb #7d3c931e
 class HazardHead(Head):

@@ -8,6 +8,7 @@ __all__ = ['GAP_QUANTILES', 'is_matrix', 'l2_penalty', 'gap_errors', 'Loss', 'Ne
 
 # %% ../../nbs/models/losses.ipynb #33391f72
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,14 @@ class Loss(nn.Module):
         "The likeliest answer."
         return scores > 0.5
 
+    def arrays(self, output: Any, *targets: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        "The output and any truth as fastai's metrics and `get_preds` take them: tensors, as wide in every batch."
+        return output, targets
+
+    def as_classes(self, output: Tensor) -> Tensor | None:
+        "A logit for each class, if each row has exactly one."
+        return None
+
     def summed(self, losses: Tensor) -> Tensor:
         "The losses of each prediction's labels added up, and then reduced."
         return losses.sum(1).mean() if self.reduction == "mean" else losses.sum(1)
@@ -73,6 +82,10 @@ class NextVisitLoss(Loss):
         self.gap_weight = gap_weight
         self.penalty = lambda: l2 * l2_penalty(model) if l2 and model is not None else 0
 
+    def arrays(self, output: Any, *targets: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        logits = output.logits() if isinstance(output, CodeScores) else output
+        return logits, tuple(multi_hot(labels, logits.shape[1]) for labels in targets[:1])
+
     def forward(self, output: CodeScores | Tensor, labels: Tensor, days: Tensor | None = None) -> Tensor:
         if isinstance(output, CodeScores) and self.reduction == "mean":
             losses = output.cross_entropy(labels)
@@ -92,6 +105,9 @@ class LabelLoss(Loss):
         super().__init__()
         self.pos_weight = pos_weight
 
+    def as_classes(self, output: Tensor) -> Tensor | None:
+        return F.pad(output.reshape(-1, 1), (1, 0)) if output.numel() == len(output) else None
+
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         output, target = output.reshape(len(target), -1), target.reshape(len(target), -1).to(output.dtype)
         weight = None if self.pos_weight is None else output.new_tensor(self.pos_weight)
@@ -109,6 +125,9 @@ class ClassLoss(Loss):
 
     def decodes(self, scores: Tensor) -> Tensor:
         return scores.argmax(1)
+
+    def as_classes(self, output: Tensor) -> Tensor:
+        return output
 
 # %% ../../nbs/models/losses.ipynb #ae687de4
 class NumberLoss(Loss):

@@ -51,6 +51,12 @@ class Binary(Target):
     def answers(self, scores: np.ndarray, labels: Sequence[str]) -> tuple[list[str], np.ndarray]:
         return ["no", "yes"], np.column_stack([1 - scores, scores])
 
+    def decisions(self, labels: Sequence[str]) -> list[str]:
+        return ["no", "yes"]
+
+    def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
+        return ["yes" if truth[self.truth][0] else "no"]
+
     def decide(self, scores: np.ndarray, threshold: float) -> np.ndarray:
         return scores[:, 0] >= threshold
 

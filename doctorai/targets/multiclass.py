@@ -74,6 +74,12 @@ class Multiclass(Target):
             check_probabilities(scores, sum_to_one=True)
         return names, _class_columns(truth, names, labels is not None), scores
 
+    def decisions(self, labels: Sequence[str]) -> list[str]:
+        return list(labels)
+
+    def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
+        return [names[truth[self.truth][0]]]
+
     def has_label(self, truth: Any, column: int) -> np.ndarray:
         return truth == column
 

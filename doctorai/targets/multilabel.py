@@ -28,6 +28,14 @@ class LabelSets(Target):
     def ideal_scores(self, truth: Any, n_labels: int) -> np.ndarray:
         return truth.toarray()
 
+    def decisions(self, labels: Sequence[str]) -> list[str]:
+        return ["no", "yes"]  # For each label
+
+    def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
+        unknown = int(truth.get("unknown", [0])[0])
+        lines = [names[i] for i in truth[self.truth].nonzero()[1]]
+        return lines + [f"{unknown} that the model does not know"] * bool(unknown) or ["none"]
+
     def has_label(self, truth: Any, column: int) -> np.ndarray:
         return truth[:, [column]].toarray()[:, 0] != 0
 

@@ -149,6 +149,22 @@ class Target:
         "The answers that can be given, and a column of scores for each."
         return list(labels), scores
 
+    def decisions(self, labels: Sequence[str]) -> list[str]:
+        "What each of fastai's decoded predictions can be; nothing, if they are not classes."
+        return []
+
+    def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
+        "One row of `Samples.targets` in words, given the labels' `names`."
+        rows = {key: (each.toarray() if hasattr(each, "toarray") else each).ravel() for key, each in truth.items()}
+        return [f"{key} " * (len(rows) > 1) + ", ".join(f"{x:.4g}" for x in row[:5]) for key, row in rows.items()]
+
+    def score_lines(self, scores: np.ndarray, names: Sequence[str], task: Any) -> list[tuple[str, str]]:
+        "One row of scores in words: the highest few, each as a name and a value."
+        names = names if len(names) == len(scores) else [f"column {i}" for i in range(len(scores))]
+        written = "{:.1%}" if self.is_probability else "{:.4g}"
+        best = np.argsort(-scores, kind="stable")[:5]
+        return [(names[i] * (len(scores) > 1), written.format(scores[i])) for i in best]
+
     def decide(self, scores: np.ndarray, threshold: float) -> np.ndarray:
         "Each row's one answer, as a position in `answers`."
         return scores.argmax(1)

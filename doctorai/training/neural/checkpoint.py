@@ -6,6 +6,9 @@
 __all__ = ['Checkpoint']
 
 # %% ../../../nbs/training/neural/checkpoint.ipynb #12e0c995
+from .callbacks import AfterTraining, KeepBest  # Before fastai, which it imports quietly
+
+# %% ../../../nbs/training/neural/checkpoint.ipynb #7f8b73c9
 import inspect
 import json
 from dataclasses import asdict, is_dataclass
@@ -26,7 +29,6 @@ from ...data.storage import fingerprint
 from ...errors import InputError
 from ...files import refuse_unwritable, write_durably
 from ..distributed import from_first_rank, rank
-from .callbacks import AfterTraining, KeepBest
 
 # %% ../../../nbs/training/neural/checkpoint.ipynb #988c94dc
 def _pack(state: dict[str, Any]) -> bytes:

@@ -56,7 +56,7 @@ class Courses:
         starts[self.order] = np.where(ordered, self.order[first], -1)
         return starts
 
-
+# %% ../../../nbs/evaluation/over_time/courses.ipynb #377c8513
 _HOUR = np.timedelta64(1, "h")
 _known: WeakKeyDictionary[Predictions, Courses] = WeakKeyDictionary()
 
@@ -77,20 +77,20 @@ def courses_of(predictions: Predictions) -> Courses:
         _known[predictions] = Courses(order, np.append(True, ~is_same)[: len(ids)], days)
     return _known[predictions]
 
-
+# %% ../../../nbs/evaluation/over_time/courses.ipynb #51637470
 def hours_of(predictions: Predictions) -> np.ndarray:
     "Each row's hours since its stay began."
     if "hours" not in predictions.ids:
         raise InputError("These predictions have no hours: use a task with `every`, or `hourly_predictions`.")
     return predictions.ids["hours"].to_numpy(float)
 
-
+# %% ../../../nbs/evaluation/over_time/courses.ipynb #1102e8f2
 def hours_to_event(predictions: Predictions) -> np.ndarray:
     "Each row's hours until the event; NaN where it never came, or its time is not known."
     ids = predictions.ids
     return ids["hours_to_event"].to_numpy(float) if "hours_to_event" in ids else np.full(len(ids), np.nan)
 
-
+# %% ../../../nbs/evaluation/over_time/courses.ipynb #da95c411
 def is_over_time(predictions: Predictions) -> bool:
     "Whether the predictions have hours, and on average at least two rows a stay."
     return "hours" in predictions.ids and 0 < 2 * courses_of(predictions).begins.sum() <= len(predictions)

@@ -27,6 +27,7 @@ KS = (10, 20, 30)
 Builders = dict[str, Callable[[], Statistic]]
 
 # %% ../../../nbs/evaluation/metrics/figures.ipynb #c55547c3
+# A target's `metrics` names one of the `of_` functions.
 def _log_loss(probability_of_truth: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(probability_of_truth, np.finfo(float).eps))
 

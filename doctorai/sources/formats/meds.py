@@ -265,7 +265,7 @@ def _rest(rows: Rows, data: Context) -> pd.Categorical:
     why = choose(_is_mimic_lab(rows, data) & ("measurements" in data.kinds), F.constant(UNCOMMON, len(rows)), kinds)
     return choose(rows.text("code").isna(), F.constant("no code", len(rows)), why)
 
-
+# %% ../../../nbs/sources/formats/meds.ipynb #1482033a
 _has_number = F.known(F.number("numeric_value"))
 _is_measurement = F.any_of(
     F.all_of(_unchosen(*_MEASURED), F.negation(_is_mimic_lab)), F.all_of(_unchosen("unknown"), _has_time, _has_number)
@@ -303,7 +303,7 @@ def _description(rows: Rows, data: Context) -> pd.Categorical:
 def _rule(kind: str | None, where: Field, **values: Field) -> Rule:
     return Rule(kind, "data", F.text("code"), _time, values, where, description=_description)
 
-
+# %% ../../../nbs/sources/formats/meds.ipynb #51013860
 _VALUES = {"numeric_value": F.number("numeric_value"), "unit": F.text("unit")}
 _as_it_stands = F.all_of(F.negation(_has_time), F.matches("code", ".*//"))
 _is_fact = F.any_of(

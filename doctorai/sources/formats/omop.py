@@ -127,7 +127,7 @@ def _visits(name: str, rest: str, more: str = "") -> TableSpec:
     optional = f"{name}_start_datetime {name}_end_datetime {name}_type_concept_id {more}"
     return TableSpec(required, optional, "visit_occurrence_id", no_visit=[NO_VISIT], rest=rest)
 
-
+# %% ../../../nbs/sources/formats/omop.ipynb #14f0aded
 _RACES = {"8527": "WHITE", "8516": "BLACK", "8515": "ASIAN", "8657": "NATIVE AMERICAN", "8557": "PACIFIC ISLANDER"}
 _race = F.either(
     F.known(F.named("race_concept_id", _RACES)), F.named("race_concept_id", _RACES), F.upper("race_source_value")

@@ -96,7 +96,7 @@ def _has_record(rows: Rows, data: Context) -> np.ndarray:
 def _given(parameter: str) -> Field:
     return F.all_of(F.among("Parameter", parameter), F.negation(F.among("Value", "-1")))
 
-
+# %% ../../../nbs/sources/formats/physionet2012.ipynb #291cf010
 _MINUS_ONE = "a value of -1, for unknown"
 _UNKNOWN = {_MINUS_ONE: F.among("Value", "-1")}
 _unnamed = F.either(

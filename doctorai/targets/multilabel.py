@@ -50,7 +50,7 @@ class LabelSets(Target):
         sets.eliminate_zeros()
         return column_names(labels, scores), sets, scores
 
-
+# %% ../../nbs/targets/multilabel.ipynb #63f03971
 class RankedList(LabelSets):
     "Sets from so many labels that only the likeliest are judged."
 

@@ -37,7 +37,7 @@ def load(path: str) -> Any:
     "The function or class that `package.module:name` names, imported only now."
     return resolve_name(f"doctorai.{path}")
 
-
+# %% ../../nbs/targets/target.ipynb #b0d037e2
 class Metric(NamedTuple):
     "A metric in everyday words."
 
@@ -46,7 +46,7 @@ class Metric(NamedTuple):
     meaning: str
     is_error: bool = False  # Lower is better
 
-
+# %% ../../nbs/targets/target.ipynb #647f8d5a
 class Outputs(NamedTuple):
     "What the training labels say about a model's outputs."
 
@@ -54,7 +54,7 @@ class Outputs(NamedTuple):
     base_rates: list[float]  # The mean of each
     scale: float = 1.0  # The size of a typical error
 
-
+# %% ../../nbs/targets/target.ipynb #1703a9e5
 class Target:
     "How one kind of answer is read, learnt, written and judged."
 

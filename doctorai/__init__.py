@@ -2,12 +2,8 @@
 
 __version__ = "0.2.0"
 
-import warnings
 from importlib import import_module
 from typing import Any
-
-# fastai sets this off as it is imported; there is nothing that a user can do about it.
-warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated", FutureWarning)
 
 # Imported on first use, so that `doctorai --help` and reading data never wait for torch.
 _NAMES = {

@@ -7,6 +7,9 @@ __all__ = ['PAPER_BATCH', 'PAPER_EPOCHS', 'RecentVisits', 'PaperOptions', 'paper
            'mlp_learner', 'paper_protocol']
 
 # %% ../../nbs/paper/learners.ipynb #5e16df54
+from ..data.loaders import CohortLoaders, next_visit_dls  # Before fastai, which it imports quietly
+
+# %% ../../nbs/paper/learners.ipynb #5f30461b
 from collections.abc import Sequence
 from itertools import product
 from typing import Annotated, Any, Unpack, cast
@@ -18,7 +21,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.cohort import Cohort
-from ..data.loaders import CohortLoaders, next_visit_dls
 from ..data.next_visit import NextVisitTask
 from ..errors import InputError
 from ..evaluation.metrics.figures import metric
@@ -54,7 +56,7 @@ class RecentVisits(nn.Module):
         self.weight = nn.Parameter(torch.randn(n_codes, hidden_size or len(base_rates)) * (0.05 if hidden_size else 0))
         self.bias = nn.Parameter(torch.tensor(base_rates).logit(eps=1e-5))
         self.output = nn.Linear(hidden_size, len(base_rates), bias=False) if hidden_size else None
-        self.bias_in = nn.Parameter(torch.zeros(hidden_size or 0))
+        self.bias_in = nn.Parameter(torch.zeros(hidden_size or 0), requires_grad=bool(hidden_size))
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         rows, offsets = batch["rows"], batch["offsets"]

@@ -191,6 +191,10 @@ class PaperLoss:
         "Probabilities, for fastai's `get_preds`."
         return logits.softmax(1)
 
+    def decodes(self, scores: Tensor) -> Tensor:
+        "The labels that are likelier than not."
+        return scores > 0.5
+
 
 def adadelta(parameters: Any, lr: float = 1.0) -> torch.optim.Adadelta:
     "The paper's optimiser."

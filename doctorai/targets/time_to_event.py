@@ -84,6 +84,19 @@ class TimeToEvent(Durations):
     def read_arrays(self, truth: Any, scores: np.ndarray, labels: Sequence[str] | None, are_risks: bool) -> Arrays:
         raise InputError("A time to event needs each row's follow-up: use duration_predictions or onset_predictions.")
 
+    def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
+        onsets = truth["onsets"]
+        happened = sorted((day, names[i]) for i, day in zip(onsets.indices, onsets.data, strict=True) if day > 0)
+        return [
+            f"followed for {truth['follow_up'][0]:,.0f} days",
+            *(f"day {day:,.0f}: {name}" for day, name in happened),
+        ]
+
+    def score_lines(self, scores: np.ndarray, names: Sequence[str], task: Any) -> list[tuple[str, str]]:
+        return super().score_lines(
+            scores, [f"{name} by day {day:,.0f}" for name in names for day in task.horizons], task
+        )
+
     def errors(self, predictions: Any, rows: slice, scores: np.ndarray) -> np.ndarray:
         return load("evaluation.survival.errors:weighted_errors")(predictions, rows, scores)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..data.batches.records import SHOWN_ROWS, Records
 from ..data.batches.samples import Samples, batches_of
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, Task
 from ..errors import InputError
 from ..evaluation.calibration.calibrators import Calibrator, choose_threshold, fit_calibrator
 from ..evaluation.drift.checks import Profile
@@ -43,6 +43,11 @@ class CohortLearner:
     calibrator = Calibrator()
     threshold: float | None = None
     profile: Profile | None = None  # Of its training data, once it has been parted from them
+
+    @property
+    def task(self) -> Task:
+        "The vocabularies and labels."
+        return self.cohort.task
 
     def predictor(self) -> Predictor:
         "What has been learnt so far."

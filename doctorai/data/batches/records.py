@@ -19,7 +19,6 @@ from scipy.sparse import issparse
 
 from .samples import Samples
 from ..cohort import Task
-from ..vocabulary import owners
 
 # %% ../../../nbs/data/batches/records.ipynb #fa145a1c
 SHOWN_STEPS, SHOWN_ITEMS, SHOWN_ROWS = 4, 6, 9
@@ -44,20 +43,18 @@ def _events_at(task: Task, samples: Samples, step: int) -> list[str]:
     return events
 
 
-def _when(samples: Samples, step: int, first: int) -> str:
+def _when(samples: Samples, step: int) -> str:
     if samples.times is not None and "prediction_time" in samples.ids and np.isfinite(samples.times[step]):
         return f"{pd.Timestamp(int(samples.times[step]), unit='us'):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
-    has_gap = "gaps" in samples.per_step and step > first
-    return f"visit {step - first + 1}" + (
-        f", day {samples.per_step['gaps'][first : step + 1].sum():.0f}" if has_gap else ""
-    )
+    has_gap = "gaps" in samples.per_step and step > 0
+    return f"visit {step + 1}" + (f", day {samples.per_step['gaps'][: step + 1].sum():.0f}" if has_gap else "")
 
 # %% ../../../nbs/data/batches/records.ipynb #e70bcb66
-def _facts(task: Task, samples: Samples, sample: int, step: int) -> list[str]:
+def _facts(task: Task, samples: Samples, step: int) -> list[str]:
     age = samples.per_step["ages"][step] if "ages" in samples.per_step else np.nan
     facts, flags = [f"age {age:.0f}"] if np.isfinite(age) else [], len(task.layout.flags)
     for i, name in enumerate(task.layout.static):
-        value = samples.per_sample["static"][sample, i]
+        value = samples.per_sample["static"][0, i]
         if i < flags:
             facts += [name.replace("//", " ")] * bool(value)
         elif np.isfinite(value):
@@ -65,15 +62,15 @@ def _facts(task: Task, samples: Samples, sample: int, step: int) -> list[str]:
     return _few(facts, 2 * SHOWN_ITEMS)
 
 
-def _history(task: Task, samples: Samples, sample: int, step: int) -> list[str]:
-    first = samples.offsets[sample]
-    sizes = sum(np.diff(each.indptr[first : step + 2]) for each in samples.per_step.values() if issparse(each))
-    steps = first + np.flatnonzero(sizes)
-    lines = ["; ".join(_facts(task, samples, sample, step))]
+def _history(task: Task, samples: Samples, step: int) -> list[str]:
+    "Of the only sample, up to `step`."
+    sizes = sum(np.diff(each.indptr[: step + 2]) for each in samples.per_step.values() if issparse(each))
+    steps = np.flatnonzero(sizes)
+    lines = ["; ".join(_facts(task, samples, step))]
     lines += [f"… {len(steps) - SHOWN_STEPS:,} earlier"] * (len(steps) > SHOWN_STEPS)
     for each in steps[-SHOWN_STEPS:]:
-        lines.append(f"{_when(samples, each, first)}: {'; '.join(_few(_events_at(task, samples, each)))}")
-    if "entities" in samples.per_sample and len(found := samples.per_sample["entities"][[sample]].indices):
+        lines.append(f"{_when(samples, each)}: {'; '.join(_few(_events_at(task, samples, each)))}")
+    if "entities" in samples.per_sample and len(found := samples.per_sample["entities"].indices):
         lines.append("notes: " + "; ".join(_few([task.layout.entities[i] for i in pd.unique(found)])))
     return [line for line in lines if line] or ["nothing recorded"]
 
@@ -111,7 +108,7 @@ class Records:
     @property
     def sample(self) -> np.ndarray:
         "The sample that each belongs to."
-        return owners(self.samples.offsets)[self.samples.rows[self.rows]]
+        return np.searchsorted(self.samples.offsets, self.samples.rows[self.rows], "right") - 1
 
     @property
     def ids(self) -> pd.DataFrame:
@@ -119,12 +116,12 @@ class Records:
         return self.samples.ids.iloc[self.sample].reset_index(drop=True)
 
     def latest(self) -> "Records":
-        "The last of each sample's."
-        return self[~pd.Series(self.sample).duplicated(keep="last").to_numpy()]
+        "The last of each patient's."
+        return self[~self.ids["subject_id"].duplicated(keep="last").to_numpy()]
 
     def apart(self) -> "Records":
         "The same, holding only the samples that they need."
-        owner = owners(self.samples.offsets)[self.samples.rows]
+        owner = np.searchsorted(self.samples.offsets, self.samples.rows, "right") - 1
         needed = np.unique(owner[self.rows])
         rows = np.searchsorted(np.flatnonzero(np.isin(owner, needed)), self.rows)
         return replace(self, samples=self.samples.take(needed), rows=rows)
@@ -143,7 +140,7 @@ class Records:
         names, rows = _named(task.labels, task.describe_labels()), []
         for i, (sample, (_, ids)) in enumerate(zip(self.sample, self.ids.iterrows(), strict=True)):
             row = {"patient": [str(ids[name]) for name in ("subject_id", "prediction_time") if name in ids]}
-            row["history"] = _history(task, samples, sample, steps[i])
+            row["history"] = _history(task, samples.take(np.array([sample])), steps[i] - samples.offsets[sample])
             own = {name: array[self.rows[[i]]] for name, array in samples.targets.items()}
             true = task.target.truth_lines(own, names) if own else []
             row |= {"truth": _few(true)} if own else {}

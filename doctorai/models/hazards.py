@@ -40,6 +40,7 @@ class Hazards:
     log_rates: Tensor  # outcomes × intervals
     log_pace: Tensor  # predictions × intervals
     question: Question
+    shares: Tensor | None = None  # predictions: the weight of each in the mean loss; by default 1
 
     def __len__(self) -> int:
         return len(self.hidden)
@@ -89,7 +90,7 @@ class Hazards:
 
 # %% ../../nbs/models/hazards.ipynb #cd5f2134
 class HazardLoss(Loss):
-    "Minus the log likelihood of the follow-up, summed over outcomes."
+    "Minus the log likelihood of the follow-up, averaged over outcomes."
 
     def forward(self, output: Hazards, follow_up: Tensor, outcomes: Tensor, days: Tensor) -> Tensor:
         if not isinstance(output, Hazards):
@@ -101,7 +102,8 @@ class HazardLoss(Loss):
             chunks = [slice(start, start + size) for start in range(0, len(output), size)]
             parts = ((output[rows].losses, follow_up[rows], outcomes[rows], days[rows]) for rows in chunks)
             losses = torch.cat([checkpoint(*part, use_reentrant=False) for part in parts])
-        return losses.mean() if self.reduction == "mean" else losses
+        losses = losses / len(output.weight)
+        return (losses * (1 if output.shares is None else output.shares)).mean() if self.reduction == "mean" else losses
 
     def activation(self, output: Any) -> Tensor:
         return output.sigmoid() if isinstance(output, Tensor) else torch.cat(list(output.risks(output.question)))
@@ -118,7 +120,7 @@ class HazardLoss(Loss):
 class HazardHead(Head):
     "The `Hazards` of each of a batch's `rows`."
 
-    lr, wd, wd_rows = 5e-3, 1.0, 10_000
+    lr, wd, wd_rows = 0.012, 2.0, 3000
     reach = 32
     start: Tensor
 
@@ -139,7 +141,8 @@ class HazardHead(Head):
     @classmethod
     def defaults(cls, task: Any) -> Architecture:
         size = 64 if len(task.labels) <= 100 else 128
-        return {"embedding_size": size, "hidden_sizes": (size,), "summaries": True, "notes": "conv"}
+        own = {"summaries": True, "notes": "conv"}
+        return {"embedding_size": size, "hidden_sizes": (size,), "input_dropout": 0.1, "output_dropout": 0.1, **own}
 
     @classmethod
     def loss(cls, task: Any) -> HazardLoss:
@@ -157,7 +160,10 @@ class HazardHead(Head):
         log_pace = F.linear(hidden, self.pace).float()
         if term := self.beside.get("running"):
             hidden, weight = torch.cat([hidden, term(batch).float()], 1), torch.cat([weight, term.outputs], 1)
-        return Hazards(hidden, weight, self.start + self.bias[:, None] + self.timing, log_pace, self.question)
+        sample = torch.repeat_interleave(batch["lengths"])[batch["rows"]]
+        earlier = torch.arange(len(sample), device=sample.device) - torch.searchsorted(sample, sample)
+        log_rates = self.start + self.bias[:, None] + self.timing
+        return Hazards(hidden, weight, log_rates, log_pace, self.question, 1 / (1 + earlier))
 
     def named_axes(self, layout: Layout, labels: Sequence[str]) -> Axes:
         # What is learnt for an interval carries over only to a model with the same intervals.

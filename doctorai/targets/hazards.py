@@ -11,7 +11,6 @@ from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ..errors import InputError
 
@@ -33,13 +32,15 @@ def rates_of(events: np.ndarray, exposures: np.ndarray) -> np.ndarray:
 
 def base_rates(
     follow_up: np.ndarray,  # Days, for each row
-    onsets: csr_array,  # rows × outcomes: the day of each, or a negative number where the row is not at risk
+    onsets: Any,  # rows × outcomes: the day of each, or a negative number where the row is not at risk
     edges: Sequence[float],
 ) -> np.ndarray:
     "outcomes × intervals: the hazards if everyone were alike."
     step = onsets.nnz // MOST_ONSETS + 1  # A large cohort's are those of evenly spread rows
     follow_up, onsets = follow_up[::step], onsets[::step]
     ends, n_outcomes = np.array(edges, float), onsets.shape[1]
+    step = onsets.nnz // MOST_ONSETS + 1
+    follow_up, onsets = follow_up[::step], onsets[::step]
     follow_up, outcome, days = follow_up.astype(float), onsets.indices, onsets.data.astype(float)
     its_follow_up = follow_up.repeat(np.diff(onsets.indptr))
     events, exposures = np.zeros((2, n_outcomes, len(ends)))

@@ -23,7 +23,7 @@ from ...data.cohort import Cohort, Task
 from ...errors import InputError
 from ...targets.hazards import MOST_SCORE, Question
 from ..features import feature_table
-from .proportional import AtRisk, Followed, ProportionalHazards, rates_in, some_of
+from .proportional import AtRisk, Followed, ProportionalHazards, rates_in, weighted
 from ..learner import CohortLearner
 from ..predictor import Predictor, State
 from ..registry import Run
@@ -134,7 +134,7 @@ class LinearHazards(ProportionalHazards):
 # %% ../../../nbs/training/hazards/linear.ipynb #07055c47
 WIDTHS = (0.025, 0.05, 0.1, 0.2, 0.4, 0.8)
 LEEWAY = {"static": 2.0, "sample": 2.0, "count": 2.0, "last": 2.0}  # Times the width, by group
-MOST_COLUMNS, MOST_ROWS, MOST_TUNED, ROW_BUDGET = 2000, 150_000, 4, 250_000
+MOST_COLUMNS, MOST_ROWS, MOST_TUNED, ROW_BUDGET = 2000, 100_000, 4, 250_000
 
 
 def fit_linear(
@@ -154,7 +154,9 @@ def fit_linear(
     weights = np.zeros((len(design.sources), len(rates)), np.float32)
     if not len(columns):
         return LinearHazards(task, rates, design, weights)
-    leeway = groups.map(LEEWAY).fillna(1).to_numpy()[design.sources] / np.sqrt(len(train.follow_up) / train.patients)
+    leeway = groups.map(LEEWAY).fillna(1).to_numpy()[design.sources] / np.sqrt(
+        max(1, train.weights.sum() / train.patients)
+    )
     leeway[len(columns) :] /= 2
     x, most = design.of(train.features), max(2000, ROW_BUDGET // max(len(rates), 10))
 
@@ -192,7 +194,7 @@ _BASELINES: WeakKeyDictionary[Samples, dict[str, Predictor]] = WeakKeyDictionary
 
 
 def _followed(cohort: Cohort, seed: int) -> tuple[Followed, Followed | None, np.ndarray]:
-    train, valid = (some_of(cohort[name], MOST_ROWS, seed) for name in ("train", "valid"))
+    train, valid = (weighted(cohort[name], MOST_ROWS, seed) for name in ("train", "valid"))
     task = cohort.task
     return Followed(train, task), Followed(valid, task) if len(valid) else None, rates_in(cohort["train"], task)
 

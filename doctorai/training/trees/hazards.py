@@ -16,7 +16,7 @@ from scipy.sparse import csr_matrix
 
 from ...data.batches.samples import Samples
 from ...data.cohort import Task
-from ..hazards.proportional import Followed, ProportionalHazards, rates_in
+from ..hazards.proportional import Followed, ProportionalHazards, rates_in, weighted
 from ..predictor import State
 from .learner import TreeLearner
 from .predictor import TreePredictor
@@ -29,9 +29,9 @@ class _Split(NamedTuple):
 
     def aim_at(self, label: int, unused: Any) -> None:
         at_risk, (events, expected) = self.followed.at_risk(label), np.zeros((2, self.matrix.num_row()))
-        events[at_risk.rows], expected[at_risk.rows] = at_risk.events, at_risk.exposures @ self.rates[label]
-        self.matrix.set_label(events)
-        self.matrix.set_base_margin(np.log(expected + 1e-12))
+        events[at_risk.rows], expected[at_risk.rows] = at_risk.interval >= 0, at_risk.exposures @ self.rates[label]
+        self.matrix.set_label(events * self.followed.weights)  # In a Poisson loss, the same as weighting the row
+        self.matrix.set_base_margin(np.log(expected * self.followed.weights + 1e-12))
 
 # %% ../../../nbs/training/trees/hazards.ipynb #8c40fe77
 class HazardTrees(ProportionalHazards):
@@ -69,6 +69,9 @@ class HazardTrees(ProportionalHazards):
 # %% ../../../nbs/training/trees/hazards.ipynb #b7680cc6
 class HazardTreeLearner(TreeLearner):
     "What `xgb_learner` gives for a time to event."
+
+    def _at_most(self, samples: Samples) -> Samples:
+        return weighted(samples, self.settings["max_rows"], self.parameters["seed"])
 
     def _split(self, samples: Samples, recurrence: Any, train: Any) -> Any:
         followed, bins = Followed(samples, self.cohort.task), self.parameters.get("max_bin")

@@ -54,7 +54,7 @@ def _add_data(parser: argparse.ArgumentParser, optional: bool = True) -> None:
 def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the model, metrics.json and report.html")
-    add("--model", choices=MODELS, help="(gru)")
+    add("--model", choices=MODELS, help="(gru; for sepsis, xgboost)")
     add("--task", choices=TASKS, help="what to predict (next-visit)")
     add("--labels", metavar="FILE", help="or predict the outcome in this label table")
     add("--epochs", type=int, metavar="N", help="(chosen from the size of the cohort)")
@@ -78,6 +78,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("outcomes").add_argument
     add("--window", help="how far back to read, as in 48h (all; for a ready task, the stay's first 24h)")
     add("--step", help="as in 2h, or visit (1h in a window of up to a week)")
+    add("--every", help="predict a ready task all through the stay, as in 1h; --horizon 24h looks only so far ahead")
     add("--features", type=_names, metavar="A,B", help="columns of the label table to use as input")
     add("--notes", choices=NOTE_MODELS, help="how the entities in notes are read (conv)")
     _add_data(parser)
@@ -116,6 +117,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--horizon", help="for a time to event: by when, as in 1y,5y (as in training)")
     predict.add_argument("--codes", help="list patients by their risk of these: codes, patterns or descriptions")
     predict.add_argument("--new-only", action="store_true", help="leave out what a patient has had before")
+    predict.add_argument("--latest", action="store_true", help="only each open stay's newest risk, with its flag")
 
     evaluate = _command(commands, "evaluate", "workflows.evaluate.evaluate", "score a model on patients new to it")
     _add_use(evaluate, "model")

@@ -169,6 +169,7 @@ class Task:
         events = timeline.some_patients(rows)
         if not self.layout.ranges:
             return events
+        samples = samples.once()
         subjects = samples.about["subject_id"]
         if len(timeline.subject_ids):
             subjects = pd.Series(np.array([*timeline.subject_ids, None], object)[timeline.find(subjects)]).fillna(
@@ -189,6 +190,13 @@ class Task:
     def unlabelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "Samples to predict for, in the order asked."
         raise NotImplementedError
+
+    def latest(self, timeline: Timeline, labels: Any, left_out: Counter) -> tuple[pd.DataFrame, Encoded | None]:
+        "The ids of the open stays, and a sample for the newest prediction of each; None if no stay is open."
+        raise InputError(
+            "--latest is for a model that predicts all through a stay; train one with --every or with many labels "
+            "a stay, or leave it out."
+        )
 
     def answers(
         self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, wanted: Any

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FAHRENHEIT', 'CELSIUS', 'MIN_PATIENTS', 'MAX_VARIABLES', 'MAX_FACTS', 'MAX_STEPS', 'MAX_UNKNOWN_SHARE', 'Steps',
-           'named_values', 'Layout', 'refuse_long_histories', 'with_a_step_each']
+           'named_values', 'step_inputs', 'Layout', 'refuse_long_histories', 'with_a_step_each']
 
 # %% ../../nbs/data/layout.ipynb #db7f5b52
 import re
@@ -32,6 +32,7 @@ class Steps(NamedTuple):
     step: np.ndarray  # The step of each of them
     is_value: np.ndarray  # Whether each is read as a measurement and not as a code
     features: pd.DataFrame  # Further numbers, a row for each sample
+    spans: Any = None  # From `shared_steps`. Then a sample has only its last step here, and an event its first reader
 
 # %% ../../nbs/data/layout.ipynb #2be45f83
 FAHRENHEIT = {"°f", "f", "degf", "deg f", "deg. f", "[degf]", "fahrenheit"}
@@ -72,7 +73,10 @@ def _means(row: np.ndarray, column: np.ndarray, time: np.ndarray, value: np.ndar
     "The mean value in each cell. A repeated record counts once, and a measured zero is stored."
     known = column >= 0
     cell, time, value = row[known].astype(np.int64) * shape[1] + column[known], time[known], value[known]
-    order = np.lexsort((value, time, cell))
+    order = np.argsort(cell, kind="stable")
+    is_tied = np.diff(cell[order], append=-1) == 0
+    tied = order[is_tied := is_tied | np.roll(is_tied, 1)]  # Sorting by three keys is slow, and few cells need it
+    order[is_tied] = tied[np.lexsort((value[tied], time[tied], cell[tied]))]
     cell, time, value = cell[order], time[order], value[order]
     is_new = np.diff(cell, prepend=-1) != 0
     counts = is_new | (np.diff(time, prepend=0) != 0) | (np.diff(value, prepend=0) != 0)
@@ -95,6 +99,27 @@ MAX_STEPS = 10_000
 MAX_UNKNOWN_SHARE = 0.9
 
 # %% ../../nbs/data/layout.ipynb #43e78e6d
+def step_inputs(
+    timeline: Any,  # Or anything else with its `time` and `ages`
+    steps: Steps,
+    column: np.ndarray,  # From `Layout.columns_of`
+    value: np.ndarray,  # Likewise
+    sizes: dict[str, int],  # From `Layout.step_sizes`
+) -> dict[str, Any]:
+    "The inputs that have a row for each step."
+    n_steps, is_value = len(steps.time), steps.is_value
+    per_step: dict[str, Any] = {"codes": bags_of(steps.step[~is_value], column[~is_value], (n_steps, sizes["codes"]))}
+    if sizes.get("values"):
+        time, shape = timeline.time[steps.rows[is_value]], (n_steps, sizes["values"])
+        per_step["values"] = _means(steps.step[is_value], column[is_value], time, value[is_value], shape)
+    if sizes.get("gaps"):
+        per_step["gaps"] = (np.diff(steps.time, prepend=0) / DAY).astype(np.float32)
+        per_step["gaps"][steps.offsets[:-1]] = 0
+    if sizes.get("ages"):
+        per_step["ages"] = timeline.ages(steps.subject[owners(steps.offsets)], steps.time)
+    return per_step
+
+# %% ../../nbs/data/layout.ipynb #3d7e9d50
 @dataclass
 class Layout:
     "The names and scales of a model's inputs."
@@ -110,6 +135,7 @@ class Layout:
     scales: dict[str, list[float]] = field(default_factory=dict)
     ranges: dict[str, list[float]] = field(default_factory=dict)  # Of the features that are columns of the label table
     reads_text: bool = True  # Whether the entities come from the events' own notes
+    repeated: bool = False  # Whether many predictions read each record; models then keep to what one pass can give
 
     @property
     def static(self) -> list[str]:
@@ -195,9 +221,13 @@ class Layout:
             self.scales["flag_rates"] = flags.mean(0, dtype=float).round(3).tolist()
             self.scales["flag_is_choice"] = [float(is_choice[kind]) for kind in kinds]
 
-    def encode(self, timeline: Timeline, steps: Steps) -> tuple[dict[str, Any], dict[str, Any]]:
-        "The inputs that have a row for each step, and those that have a row for each sample."
-        n_steps, sample = len(steps.time), owners(steps.offsets)
+    @property
+    def step_sizes(self) -> dict[str, int]:
+        "The width of each input of a step."
+        return {"codes": len(self.codes), "values": len(self.variables), "gaps": self.has_gaps, "ages": self.has_ages}
+
+    def columns_of(self, timeline: Timeline, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        "For each input event: its code or variable (-1 if unknown), and its value."
         coded, measured = steps.rows[~steps.is_value], steps.rows[steps.is_value]
         code = look_up(self._code_index, timeline.code_names.tolist())[timeline.code[coded]]
         names, name, value = named_values(timeline, measured)
@@ -206,24 +236,25 @@ class Layout:
         timeline.ledger.use(measured[variable >= 0])
         timeline.ledger.leave(coded[code < 0], "input rows with a code that is rare or absent in training")
         timeline.ledger.leave(measured[variable < 0], "measurements of a rare or unknown variable")
-        per_step: dict[str, Any] = {"codes": bags_of(steps.step[~steps.is_value], code, (n_steps, len(self.codes)))}
-        if self.variables:
-            shape = (n_steps, len(self.variables))
-            per_step["values"] = _means(steps.step[steps.is_value], variable, timeline.time[measured], value, shape)
-        if self.has_gaps:
-            per_step["gaps"] = (np.diff(steps.time, prepend=0) / DAY).astype(np.float32)
-            per_step["gaps"][steps.offsets[:-1]] = 0
-        if self.has_ages:
-            per_step["ages"] = timeline.ages(steps.subject[sample], steps.time)
-        static = self._static(timeline, steps)
+        columns, values = np.empty(len(steps.rows), np.int32), np.zeros(len(steps.rows), value.dtype)
+        columns[~steps.is_value], columns[steps.is_value], values[steps.is_value] = code, variable, value
+        return columns, values
+
+    def encode(self, timeline: Timeline, steps: Steps) -> tuple[dict[str, Any], dict[str, Any]]:
+        "The inputs that have a row for each step, and those that have a row for each sample."
+        per_step = step_inputs(timeline, steps, *self.columns_of(timeline, steps), self.step_sizes)
+        features = np.array([steps.features[name] for name in self.features], np.float32)
+        features = features.reshape(-1, len(steps.subject)).T
+        static = np.hstack([self.facts_of(timeline, steps.subject)[steps.subject], features])
         return per_step, {"static": static} if self.static else {}
 
-    def _static(self, timeline: Timeline, steps: Steps) -> np.ndarray:
+    def facts_of(self, timeline: Timeline, asked: np.ndarray) -> np.ndarray:
+        "The flags and numbers of every subject, and then of subject -1. Those of the `asked` count as used."
         rows = np.flatnonzero(timeline.is_fact)
         names, name, value = named_values(timeline, rows)
         flag, number = look_up(self.flags, names)[name], look_up(self.numbers, names)[name]
         number[np.isnan(value)] = -1
-        is_asked = np.isin(timeline.subject[rows], steps.subject)
+        is_asked = np.isin(timeline.subject[rows], asked)
         timeline.ledger.use(rows[is_asked & ((flag >= 0) | (number >= 0))])
         timeline.ledger.leave(
             rows[is_asked], "facts that are rare or absent in training, or events with a missing time"
@@ -235,9 +266,7 @@ class Layout:
         if self.numbers:
             known = _means(subject, number, np.zeros(len(rows)), value, numbers.shape).tocoo()
             numbers[known.row, known.col] = known.data
-        features = np.array([steps.features[name] for name in self.features], np.float32)
-        features = features.reshape(-1, len(steps.subject)).T
-        return np.hstack([flags[steps.subject], numbers[steps.subject], features], dtype=np.float32)
+        return np.hstack([flags, numbers], dtype=np.float32)
 
     def refuse_unknown_codes(self, timeline: Timeline, steps: Steps) -> None:
         "Stop if nearly all of the input has codes that are not known."

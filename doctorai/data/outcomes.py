@@ -9,12 +9,15 @@ __all__ = ['STAY_DAYS', 'REASON', 'outcome_kinds', 'Questions', 'OutcomeTask', '
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .batches.samples import Samples, batches_of
+from .batches.samples import ID_COLUMNS, Samples
+from .batches.shared import SharedSamples
+from .batches.views import shared_entities, shared_samples, with_entities
 from .cohort import Cohort, Encoded, Task, attributes_of
 from .events.timeline import DAY, Timeline, facts_in_visits, refuse_mixed_zones, time_column
 from .layout import MIN_PATIENTS, Layout, Steps
@@ -22,13 +25,16 @@ from doctorai.data.notes import (
     RARE_ENTITIES,
     Found,
     NoteReader,
+    discharges_before,
     entity_sequences,
     entity_vocabulary,
     refuse_unknown_entities,
     untimely_summaries,
 )
 from .onset.answers import risk_table
-from .onset.horizons import Horizon, censored_at_the_test_date, fit_horizons
+from .onset.horizons import Horizon, censored_at_the_test_date, fit_horizons, horizon_days
+from .questions.hours import every_tick, ticks_of, with_hours
+from .questions.latest import latest_events, latest_ticks, stay_ids
 from doctorai.data.questions.needs import (
     DIED,
     EVENTS,
@@ -39,6 +45,7 @@ from doctorai.data.questions.needs import (
     moment_at,
     other_moments,
 )
+from .questions.spans import are_repeated, groups_of, shared_steps
 from doctorai.data.questions.stays import (
     READY_TASKS,
     is_own_billing,
@@ -49,7 +56,7 @@ from doctorai.data.questions.stays import (
     unanswerable_stays,
     with_outcomes,
 )
-from .questions.windows import duration, rows_before, steps_of
+from .questions.windows import duration, input_rows, rows_before, steps_of
 from .splits import Patients, SplitRule, patients_of
 from doctorai.data.targets import (
     FEW_INTEGERS,
@@ -71,6 +78,7 @@ from ..targets.durations import Durations
 # %% ../../nbs/data/outcomes.ipynb #0b50d518
 STAY_DAYS = "days since admission"  # The feature of the readmission task
 _STAY = ["visit", "start", "end", "hospital_start", "hospital_end"]
+_OWN = ["visit", "start", "hospital_start"]
 REASON = "reason for no answer"  # A column of a ready task's label table
 
 
@@ -79,6 +87,15 @@ def outcome_kinds(notes: bool) -> list[str]:
     return ["diagnoses", "procedures", "medications", "measurements", *["notes"] * notes, "other"]
 
 # %% ../../nbs/data/outcomes.ipynb #e67d29d5
+def _table_of(timeline: Timeline, stays: pd.DataFrame) -> dict[str, Any]:
+    "The columns of a label table that asks about each of the `stays` at its `cut`."
+    return {
+        "subject_id": pd.array(timeline.subject_ids, "str").take(stays["subject"].to_numpy(int)),
+        "prediction_time": stays["cut"].to_numpy(np.int64).astype("datetime64[us]"),
+        **{f"stay's {name}": column.to_numpy() for name, column in stays.reindex(columns=_STAY).items()},
+    }
+
+
 class Questions(NamedTuple):
     "The rows of a label table, placed among the events."
 
@@ -114,6 +131,8 @@ class OutcomeTask(Task):
     moment: dict[str, float] = field(default_factory=dict)  # From `fit_moment`
     silence: float = 0.0  # For a ready task: how long before its prediction a stay's last event may be
     has_stays: bool = False  # Whether the training events said when stays began and ended
+    every: str | None = None  # How often the ready task predicts, all through a stay; None for once
+    within: float | None = None  # Then: how many days ahead it looks; None for the whole stay
 
     name: str = field(default="outcome", kw_only=True)
 
@@ -129,7 +148,15 @@ class OutcomeTask(Task):
     def cohort_for(cls, events: Any, labels: Any, settings: Any, split: SplitRule, like: Any) -> Cohort:
         outcome, reads_notes = settings.task if labels is None else labels, settings.notes != "none"
         return outcome_cohort(
-            events, outcome, settings.window, settings.step, settings.features, split, reads_notes, settings.horizon
+            events,
+            outcome,
+            settings.window,
+            settings.step,
+            settings.features,
+            split,
+            reads_notes,
+            settings.horizon,
+            settings.every,
         )
 
     @property
@@ -141,6 +168,21 @@ class OutcomeTask(Task):
         "The window in microseconds."
         return duration(self.window) if self.window else np.inf
 
+    @property
+    def bucket(self) -> float | None:
+        "The step in microseconds. Without a window they are whole, so that the buckets of many questions line up."
+        return None if not self.step else duration(self.step) if self.window else float(round(duration(self.step)))
+
+    @property
+    def _growing_step(self) -> float:
+        return np.inf if self.window else self.bucket or np.inf
+
+    def ticks(self, timeline: Timeline, left_out: Counter) -> pd.DataFrame:
+        "For a task with `every`: its stays, from `ticks_of`."
+        assert self.ready and self.every
+        ahead = round(self.within * DAY) if self.within else np.inf
+        return ticks_of(timeline, self.ready, self.in_icu, round(duration(self.every)), ahead, left_out)
+
     def label_table(self, timeline: Timeline, labels: Any, with_values: bool, left_out: Counter) -> pd.DataFrame:
         "The user's label table, checked, or else the ready task's."
         if labels is not None:
@@ -149,16 +191,18 @@ class OutcomeTask(Task):
             return distinct_labels(table.assign(row=table.index), self.features, left_out) if with_values else table
         if self.ready is None:
             raise InputError("This model learnt from a label table: pass --labels with whom to predict for, and when.")
-        stays = stays_to_predict(timeline, self.ready, self.in_icu, duration(self.after or "24h"), left_out)
-        stays = with_outcomes(timeline, stays, self.ready, left_out) if with_values else stays
+        if self.every:
+            stays = self.ticks(timeline, left_out)
+            stays = every_tick(timeline, stays, self.ready, self._growing_step, with_values, left_out)
+        else:
+            stays = stays_to_predict(timeline, self.ready, self.in_icu, duration(self.after or "24h"), left_out)
+            stays = with_outcomes(timeline, stays, self.ready, left_out) if with_values else stays
         stays = stays.sort_values(["subject", "cut", "start"], ignore_index=True)
-        table = {
-            "subject_id": pd.Series(timeline.subject_ids[stays["subject"]], dtype="str"),
-            "prediction_time": stays["cut"].to_numpy(np.int64).astype("datetime64[us]"),
-            **{f"stay's {name}": column for name, column in stays.reindex(columns=_STAY).items()},
-        }
+        table = _table_of(timeline, stays)
         if with_values:
-            return pd.DataFrame(table | {"boolean_value": stays["outcome"]})
+            return pd.DataFrame(table | {"boolean_value": stays["outcome"], **stays.filter(["hours_to_event"])})
+        if self.every:
+            return pd.DataFrame(table)
         is_fatal = stays["died"] & (self.ready == "readmission")
         return pd.DataFrame(
             table
@@ -192,28 +236,50 @@ class OutcomeTask(Task):
         moment = moment_at(duration(self.after), duration(self.after)) if self.after else self.moment
         return np.where(reasons == "", other_moments(moment, *asked.since(timeline)), reasons)
 
-    def steps(self, timeline: Timeline, asked: Questions, left_out: Counter) -> Steps:
-        "What each question may see."
-        table, subjects, cuts, stays = asked
-        rows, sample = rows_before(timeline, subjects, cuts, self.span)
-        hidden = untimely_summaries(timeline, rows, cuts[sample])
+    def _hidden(self, timeline: Timeline, asked: Questions, rows: np.ndarray, sample: np.ndarray) -> np.ndarray:
+        "Which of `rows` are by the time of their question, which `sample` gives, and yet not known to it."
+        hidden = untimely_summaries(timeline, rows, asked.cuts[sample])
         timeline.ledger.leave(rows[hidden], "discharge summaries of a stay that was not known to be over")
         if self.ready or self.has_stays:
             which = "undated" if not self.ready else "stated" if self.version == 1 else "any"
-            is_over = stays["hospital_end"].fillna(stays["end"]).to_numpy() <= cuts
-            is_open = stays["start"].notna().to_numpy() & (bool(self.ready) | ~is_over)
-            inside = np.flatnonzero(is_open[sample])
-            own = stays[["visit", "start", "hospital_start"]].take(sample[inside])
+            inside = np.flatnonzero(self._is_open(asked)[sample])
+            own = asked.stays[_OWN].take(sample[inside])
             billed = inside[is_own_billing(timeline, rows[inside], own, which)]
             timeline.ledger.leave(
                 rows[billed], "billing codes of the very stay that is predicted, or codes that may be"
             )
             hidden[billed] = True
-        _account_for_unseen(timeline, subjects, cuts, rows)
-        rows, sample = rows[~hidden], sample[~hidden]
+        return hidden
+
+    def _is_open(self, asked: Questions) -> np.ndarray:
+        is_over = asked.stays["hospital_end"].fillna(asked.stays["end"]).to_numpy() <= asked.cuts
+        return asked.stays["start"].notna().to_numpy() & (bool(self.ready) | ~is_over)
+
+    def _lanes(self, timeline: Timeline, asked: Questions) -> np.ndarray:
+        "A number that is the same for questions to which `_hidden` says the same."
+        stays = asked.stays[_OWN].to_numpy(float, copy=True)
+        stays[~self._is_open(asked)] = np.nan
+        return groups_of(asked.subjects, discharges_before(timeline, asked.subjects, asked.cuts), *stays.T)
+
+    def steps(self, timeline: Timeline, asked: Questions, left_out: Counter, shared: bool | None = None) -> Steps:
+        "What each question may see. By default events are `shared` where many questions read them."
+        table, subjects, cuts, stays = asked
+        step, starts, hide = self.bucket, np.zeros(len(cuts)), partial(self._hidden, timeline, asked)
+        if step and not self.window:
+            starts = np.append(timeline.earliest(input_rows(timeline)), np.nan)[subjects]
+            starts = np.where(stays["start"].notna() & bool(self.ready), stays["start"], starts)
+        if shared or (shared is None and (self.layout.repeated or are_repeated(timeline, subjects, cuts, self.span))):
+            lanes = self._lanes(timeline, asked)
+            steps, in_range = shared_steps(timeline, subjects, cuts, starts, self.span, step, lanes, hide)
+            sizes = steps.spans.sizes
+        else:
+            in_range, sample = rows_before(timeline, subjects, cuts, self.span)
+            is_seen = ~hide(in_range, sample)
+            steps = steps_of(timeline, in_range[is_seen], sample[is_seen], subjects, cuts, self.span, step, starts)
+            sizes = np.bincount(sample[is_seen], minlength=len(cuts))
+        _account_for_unseen(timeline, subjects, cuts, in_range)
         if len(timeline.subject_ids):
-            _count_empty(timeline, table, subjects, sample, left_out)
-        steps = steps_of(timeline, rows, sample, subjects, cuts, self.span, duration(self.step) if self.step else None)
+            _count_empty(timeline, table, subjects, sizes == 0, left_out)
         for name in self.features:
             steps.features[name] = (cuts - stays["start"]) / DAY if self.ready else numbers_of(table, name)
         return steps
@@ -223,6 +289,8 @@ class OutcomeTask(Task):
         assert self.notes is not None
         is_timeless = timeline.is_note & timeline.is_fact & ~timeline.is_measurement
         left_out["texts with no time, which are not read as notes"] += int(is_timeless.sum())
+        if steps.spans is not None:
+            return shared_entities(self.notes, timeline, steps, table["subject_id"], self.span)
         sample = owners(steps.offsets)[steps.step]
         return self.notes.find(timeline, steps.rows, sample, table["subject_id"], _cuts(timeline, table), self.span)
 
@@ -230,16 +298,25 @@ class OutcomeTask(Task):
         self, timeline: Timeline, table: pd.DataFrame, steps: Steps, left_out: Counter, found: Found | None = None
     ) -> Samples:
         "The samples' inputs."
-        ids = table[[name for name in ("subject_id", "prediction_time", "visit_order", "row") if name in table]]
+        ids = table[[name for name in ID_COLUMNS if name in table and (self.every or "hours" not in name)]]
+        if self.layout.repeated and timeline.dated:
+            ids = with_hours(
+                ids, timeline, steps.subject, _cuts(timeline, table), self.in_icu, table.get("stay's start")
+            )
         about = attributes_of(timeline, steps.subject, **ids.reset_index(drop=True))
-        per_step, per_sample = self.layout.encode(timeline, steps)
+        if steps.spans is None:
+            samples = Samples(about, steps.offsets, *self.layout.encode(timeline, steps), times=steps.time)
+        else:
+            samples = shared_samples(self.layout, timeline, steps, about, self.span, self.bucket)
         if self.notes:
             timeline.ledger.use(steps.rows[timeline.is_note[steps.rows] & self.layout.reads_text])
             if found is None:
                 found = self.entities(timeline, table, steps, left_out)
                 refuse_unknown_entities(found, self.layout.entities)
-            per_sample["entities"] = entity_sequences(found, self.layout.entities, len(table), left_out)
-        return Samples(about, steps.offsets, per_step, per_sample, times=steps.time)
+            if isinstance(samples, SharedSamples):
+                return with_entities(samples, found, self.layout.entities, steps, self.span, left_out)
+            samples.per_sample["entities"] = entity_sequences(found, self.layout.entities, len(table), left_out)
+        return samples
 
     def with_targets(self, samples: Samples, table: pd.DataFrame, left_out: Counter) -> tuple[Samples, np.ndarray]:
         "The samples whose label the model can give, with that label, and their positions."
@@ -272,7 +349,35 @@ class OutcomeTask(Task):
         return Encoded(samples.in_order_given(), steps.rows)
 
     def unlabelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
-        asked = self._asked(timeline, labels, False, left_out)
+        return self._encoded(timeline, self._asked(timeline, labels, False, left_out), left_out)
+
+    def latest(self, timeline: Timeline, labels: Any, left_out: Counter) -> tuple[pd.DataFrame, Encoded | None]:
+        if self.horizons or not (self.layout.repeated and timeline.dated):
+            return super().latest(timeline, labels, left_out)
+        if self.every and labels is not None:
+            raise InputError("--latest and --labels both say when to predict; give one of them.")
+        if self.every:
+            stays = latest_ticks(self.ticks(timeline, left_out), self._growing_step, left_out)
+        elif self.ready:
+            return super().latest(timeline, labels, left_out)
+        else:
+            stays = latest_events(timeline, self.in_icu, left_out)
+        table = pd.DataFrame(_table_of(timeline, stays))
+        if labels is not None:  # Each open stay's newest row, with its features
+            table = self.label_table(timeline, labels, False, left_out)
+            table = table.assign(subject=timeline.find(table["subject_id"]), cut=_cuts(timeline, table))
+            table = table.sort_values("cut", kind="stable").drop_duplicates("subject", keep="last")
+            place = pd.Index(stays["subject"]).get_indexer(table["subject"])
+            is_inside = table["cut"].to_numpy() >= np.append(stays["start"], np.nan)[place]
+            table, stays = table[is_inside].reset_index(drop=True), stays.iloc[place[is_inside]]
+        elif self.features and not self.ready:
+            raise InputError(f"The model reads column {self.features[0]!r} of a label table; pass --labels too.")
+        elif not self.ready:
+            table = table[["subject_id", "prediction_time"]]
+        asked = self._encoded(timeline, self.questions(timeline, table), left_out) if len(table) else None
+        return stay_ids(timeline, stays), asked
+
+    def _encoded(self, timeline: Timeline, asked: Questions, left_out: Counter) -> Encoded:
         reasons, steps = self.misplaced(timeline, asked), self.steps(timeline, asked, left_out)
         if (reasons == "").any():
             reasons = np.where(reasons == "", self.missing(timeline, steps), reasons)
@@ -286,8 +391,7 @@ class OutcomeTask(Task):
         if self.horizons:
             return risk_table(model, timeline, asked, wanted)
         wanted.refuse("horizon", "codes", "new_only", model="this outcome")
-        batches = batches_of(asked.samples, model.predictor.padded)
-        scores = np.concatenate([chunk for batch in batches for chunk in model.scores(batch)])
+        scores = np.concatenate([*asked.samples.outputs(model.scores, model.predictor.padded, model.predictor.joins)])
         if (self.gaps or {}).get(EVENTS) == 0:  # The model has never seen an empty record, and would misread it
             scores[timeline.find(asked.samples.about["subject_id"]) < 0] = self.base_rates
         table = asked.only_answered(pd.DataFrame(scores, columns=self.target.output_columns(self.labels)))
@@ -312,14 +416,13 @@ def _account_for_unseen(timeline: Timeline, subjects: np.ndarray, cuts: np.ndarr
 
 # %% ../../nbs/data/outcomes.ipynb #7e24e5aa
 def _count_empty(
-    timeline: Timeline, table: pd.DataFrame, subjects: np.ndarray, sample: np.ndarray, left_out: Counter
+    timeline: Timeline, table: pd.DataFrame, subjects: np.ndarray, is_empty: np.ndarray, left_out: Counter
 ) -> None:
     if (subjects < 0).all() and table["subject_id"].nunique() >= MIN_PATIENTS:
         raise InputError(
             f"No subject of the labels, such as {table['subject_id'].iloc[0]!r}, is among the events, which have ids "
             f"such as {timeline.subject_ids[0]!r}; spell them alike."
         )
-    is_empty = np.bincount(sample, minlength=len(subjects)) == 0
     left_out["records not found among the events; their labels are kept, and predicted from nothing"] += int(
         (subjects < 0).sum()
     )
@@ -337,20 +440,40 @@ def _cuts(timeline: Timeline, table: pd.DataFrame) -> np.ndarray:
     return time_column(table[[needed]], needed)
 
 # %% ../../nbs/data/outcomes.ipynb #cd01140c
+def _how_often(ready: str | None, every: str | None, horizon: Horizon) -> dict[str, Any]:
+    "The `every` and `within` of a task."
+    if ready == "sepsis":
+        every, horizon = every or "1h", horizon or "6h"
+    if every is None:
+        return {}
+    if ready in (None, "readmission"):
+        remedy = "readmission is predicted at discharge" if ready else "a label table says when to predict"
+        raise InputError(f"--every is for tasks that can be asked all through a stay, and {remedy}; leave it out.")
+    if duration(every) < DAY / 1440:
+        raise InputError(f"--every is {every}; give a minute or more.")
+    if len(days := horizon_days(horizon)) > 1 or (days and str(ready).startswith("los")):
+        remedy = "give one, such as 24h" if len(days) > 1 else f"{ready} has its own, so leave it out"
+        raise InputError(f"--horizon is {horizon!r}; with --every, {remedy}.")
+    return {"every": every, "within": days[0] if days else None}
+
+
 def _new_task(
     timeline: Timeline, ready: str | None, window: str | None, step: str | None, **fields: Any
 ) -> OutcomeTask:
     task = OutcomeTask("", Layout([]), [], [], ready=ready, **fields)
     task.has_stays = timeline.dated and {HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE} <= set(timeline.kinds)
     task.in_icu = not ready and ICU_ADMISSION in timeline.kinds
-    if ready == "readmission":
+    if ready and task.every:
+        task.in_icu, task.features = starts_in_icu(timeline, ready), [STAY_DAYS]
+        step = step or (None if window else task.every)
+    elif ready == "readmission":
         starts_in_icu(timeline, ready)
         task.features = [STAY_DAYS]
     elif ready:
         task.in_icu, task.after = starts_in_icu(timeline, ready), window or "24h"
         # Without an ICU's measurements there is little in the first day, so the whole record is read.
         window = task.after if "ICU_ADMISSION" in timeline.kinds or step not in (None, "visit") else None
-    if ready and window and timeline.events.attrs.get("kinds") == ["diagnoses"]:
+    if ready and (window or task.every) and timeline.events.attrs.get("kinds") == ["diagnoses"]:
         raise InputError(
             f"Only diagnoses were read, and none is known early in a stay; for {ready} give the source's whole "
             "folder, or read it with --kinds measurements,medications."
@@ -359,8 +482,8 @@ def _new_task(
         raise InputError("A window needs dates and these events have none; add a 'time' column, or leave it out.")
     if step is None and window and duration(window) <= 7 * DAY:
         step = "1h"
-    if step not in (None, "visit") and not window:
-        raise InputError(f"Steps of {step} need a window to divide; give one, such as 24h.")
+    if step not in (None, "visit") and not timeline.dated:
+        raise InputError(f"Steps of {step} need dates and these events have none; add a 'time' column.")
     return replace(task, window=window, step=None if step == "visit" else step)
 
 # %% ../../nbs/data/outcomes.ipynb #78ae09a6
@@ -419,7 +542,8 @@ def outcome_cohort(
     features: Sequence[str] = (),  # Columns of the label table to use as input
     split: SplitRule | None = None,  # By default the `split` column, or 75/10/15 by a hash of the id
     notes: Any = True,  # Read the medical entities in notes: True, False, your own extractor or a table of them
-    horizon: Horizon = None,  # For a `duration`: when to judge the risks, such as "1y,5y"
+    horizon: Horizon = None,  # For a `duration`: when to judge the risks, such as "1y,5y". With `every`: how far ahead
+    every: str | None = None,  # For a ready task: predict this often all through a stay, such as "1h"
 ) -> Cohort:
     "Samples for predicting an outcome, with everything fitted on the training patients."
     ready = labels if isinstance(labels, str) and labels in READY_TASKS else None
@@ -438,7 +562,8 @@ def outcome_cohort(
         events = read_events(events, kinds=kinds_among(events, outcome_kinds(notes is not False)))
     timeline, left_out = Timeline(events), Counter[str]()
     labels = None if ready else read_labels(labels)
-    task = _new_task(timeline, ready, window, step, features=features, split_rule=split or SplitRule())
+    often = _how_often(ready, every, horizon)
+    task = _new_task(timeline, ready, window, step, features=features, split_rule=split or SplitRule(), **often)
     patients = task.patients(timeline, labels)
     task.split_rule = task.split_rule.fit(
         patients, timeline.dated or (labels is not None and "prediction_time" in labels)
@@ -457,15 +582,21 @@ def outcome_cohort(
         if answers := [name for name in features if name_key(name) in ("duration", "event")]:
             raise InputError(f"Column {answers[0]!r} is the label, so it cannot be a feature; leave it out.")
         table = censored_at_the_test_date(task, timeline, asked.subjects, table, splits == "test", left_out)
-    elif horizon is not None:
-        raise InputError("--horizon is for a time to event; give labels with 'duration' and 'event', or leave it out.")
+    elif horizon is not None and not task.every:
+        remedy = "add --every" if ready else "give labels with 'duration' and 'event'"
+        raise InputError(
+            f"--horizon is for a time to event, or a task asked all through a stay; {remedy}, or leave it out."
+        )
     task.mode, task.labels, task.base_rates, task.spread = fit_targets(table[is_train], left_out)
     task.competing = list(range(len(task.labels))) if has_durations else []
-    task.labels = [READY_TASKS[ready]] if ready else task.labels
-    steps = task.steps(timeline, asked, left_out)
+    ahead = f" within {task.within * 24:g} hours" if task.within and (ready != "sepsis" or horizon) else ""
+    task.labels = [READY_TASKS[ready] + ahead] if ready else task.labels
+    repeated = bool(task.every) or are_repeated(timeline, asked.subjects[is_train], asked.cuts[is_train], task.span)
+    steps = task.steps(timeline, asked, left_out, repeated)
     late = late_facts(timeline, billed=bool(ready))
     timeline.ledger.leave(late, "rows without a time that may tell how a stay ended")
     task.layout = Layout.fit(timeline, steps, is_train, gaps=task.step is None, hidden=late)
+    task.layout.repeated = repeated
     training_rows = steps.rows[np.repeat(is_train, np.diff(steps.offsets))[steps.step]]
     task.notes = NoteReader.fit(notes, timeline, training_rows)
     found = _fit_notes(task, timeline, table, steps, is_train, left_out) if task.notes else None

@@ -19,6 +19,7 @@ from scipy.sparse import csr_array
 
 from .batches.samples import Samples
 from .batches.shared import SharedSamples
+from .batches.views import Record, Views
 from .cohort import Cohort, Task
 from .layout import Layout
 from .splits import SplitRule
@@ -28,7 +29,7 @@ from ..files import written_whole
 
 # %% ../../nbs/data/storage.ipynb #ee0d7776
 COHORT_FORMAT, COHORT_FILE = 2, "cohort.json"
-_KEYS: dict[type, str] = {Samples: "$samples", SharedSamples: "$shared"}
+_KEYS: dict[type, str] = {Samples: "$samples", SharedSamples: "$shared", Views: "$views", Record: "$record"}
 
 
 def task_from_json(saved: dict[str, Any]) -> Task:
@@ -46,13 +47,16 @@ def task_from_json(saved: dict[str, Any]) -> Task:
 
 def _outline(value: Any, store: Callable[[Any], str]) -> str:
     "JSON, in which each array or table is what `store` returns for it."
+    stored: dict[int, tuple[Any, str]] = {}  # The splits may share an array
 
     def plain(part: Any) -> Any:
         if key := _KEYS.get(type(part)):
             return {key: {each.name: getattr(part, each.name) for each in fields(part) if each.init}}
         if isinstance(part, csr_array):
             return {"$sparse": [[part.data, part.indices, part.indptr], [int(size) for size in part.shape]]}
-        return {"$file": store(part)}
+        if id(part) not in stored:
+            stored[id(part)] = part, store(part)
+        return {"$file": stored[id(part)][1]}
 
     return json.dumps(value, default=plain)
 

@@ -30,8 +30,8 @@ TASK_KINDS = {  # By the `name` that a task is saved with
     "outcome": TaskKind(
         "outcomes",
         "outcomes:OutcomeTask",
-        ("mortality", "icu-mortality", "los-3", "los-7", "readmission"),
-        {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None},
+        ("mortality", "icu-mortality", "los-3", "los-7", "readmission", "sepsis"),
+        {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None, "every": None},
     ),
     "onset": TaskKind(
         "onsets",

@@ -56,7 +56,7 @@ def sample_of(
     left_out += timeline.ledger.account().left_out
     facts = {"subject_id": subject, "predictions": len(samples), "dated": timeline.dated}
     facts["prediction_time"] = samples.about[clock].iloc[chosen] if clock in samples.about else None
-    return samples.take(np.array([chosen])).copied(), facts | {"left_out": dict(+left_out)}
+    return samples.take(np.array([chosen])).copied().copied(), facts | {"left_out": dict(+left_out)}
 
 # %% ../../nbs/explain/prediction.ipynb #13f370d8
 def _rows_of(table: pd.DataFrame, subject: str) -> np.ndarray:

@@ -16,6 +16,7 @@ from ..data.layout import Layout
 from .methods import AGE, GAP, LENGTH, NO_STEP, Attribution, attribution_of, inputs_of
 from ..training.features import SUMMARIES, feature_table, features_of
 from ..training.trees.predictor import TreePredictor
+from ..training.trees.recent import RECENT, RUNNING_SUMMARIES
 
 # %% ../../nbs/explain/trees.ipynb #61da5a4c
 def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple[np.ndarray, np.ndarray]:
@@ -34,7 +35,7 @@ def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple
 
 # %% ../../nbs/explain/trees.ipynb #d121fa7a
 _KINDS = {"count": "code", "last step": "code", "entity": "entity", "static": "fact", "sample": "timing"}
-_KINDS |= dict.fromkeys(SUMMARIES, "variable")
+_KINDS |= dict.fromkeys(SUMMARIES + RUNNING_SUMMARIES, "variable")
 MOST_CELLS = 1 << 24  # XGBoost gives Shapley values as a dense array
 
 
@@ -57,7 +58,11 @@ def _is_source(pairs: pd.DataFrame, lengths: np.ndarray) -> np.ndarray:
         "highest": value == by_cell["value"].transform("max"),
         "last step": is_now | ~is_now.groupby(pairs["cell"]).transform("any"),
         "sample": is_last,
+        "steps since": is_last,
+        "last change": by_cell["step"].rank(ascending=False) <= 2,
     }
+    is_recent = step >= lengths[pairs["sample"]] - RECENT
+    rules |= {group: is_recent | is_last for group in RUNNING_SUMMARIES if "recent" in group}
     return np.select([pairs["group"] == group for group in rules], list(rules.values()), True)
 
 # %% ../../nbs/explain/trees.ipynb #7182d33d

@@ -98,9 +98,9 @@ def fact_names(layout: Layout) -> list[str]:
 class StepEmbedding(nn.Module):
     "One vector for each step, from all the inputs that `layout` has."
 
-    def __init__(self, layout: Layout, size: int = 200, code_dropout: float = 0.0):
+    def __init__(self, layout: Layout, size: int = 200, code_dropout: float = 0.0, features: bool = True):
         super().__init__()
-        self.layout, scales = layout, layout.scales
+        self.layout, self.reads_features, scales = layout, features, layout.scales
         self.codes = TanhEmbedding(max(1, len(layout.codes)), size, code_dropout)
         widths = {
             "variables": 2 * len(layout.variables),
@@ -122,7 +122,10 @@ class StepEmbedding(nn.Module):
         if name == "variables":
             return torch.cat(fill_forward(self.scale_values(batch["values"]), batch["value_mask"], batch["lengths"]), 1)
         if name == "static":
-            static = torch.cat([self.scale_static(batch[name]), batch[name].isnan()], 1)
+            static, n = batch[name], len(self.layout.features)
+            if not self.reads_features:
+                static = torch.cat([static[:, :-n], self.scale_static.centers[-n:].expand(len(static), n)], 1)
+            static = torch.cat([self.scale_static(static), static.isnan()], 1)
             return static.repeat_interleave(batch["lengths"], 0)
         return ramps(batch[name].log1p(), LOG_GAP_MARKS) if name == "gaps" else ramps(batch[name], AGE_MARKS)
 

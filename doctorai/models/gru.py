@@ -123,7 +123,7 @@ class WeightDropGRU(Encoder):
         super().__init__()
         self.layers = nn.ModuleList(nn.GRU(*sizes) for sizes in pairwise([input_size, *hidden_sizes]))
         self.weight_dropout, self.dropout = check_probability(weight_dropout), LockedDropout(hidden_dropout)
-        self.output_size = hidden_sizes[-1]
+        self.output_size, self.joins = hidden_sizes[-1], True
 
     @classmethod
     def defaults(cls, task: Task) -> Architecture:

@@ -38,6 +38,8 @@ class Head(nn.Module):
     attention_size = 64  # Of a Transformer
     pooling: Sequence[str] = ("last",)  # Which steps' states an output reads
     predicts_gaps = False
+    reads_features = False  # Whether it can read a prediction's features itself, so that no step depends on them
+    joins = True  # Whether it is right for a joined batch; see `SharedSamples`
     beside: dict[str, nn.Module]  # Further terms that it calls, which the network holds under these names
 
     @classmethod
@@ -67,6 +69,7 @@ class Encoder(nn.Module):
     "From the vectors of steps to what is known after each."
 
     output_size: int
+    joins = False  # Whether one pass can serve a prediction after any step, as it never looks ahead
     shapes: tuple[str, ...] = ()  # Its options without which its weights would mean something else
 
     def forward(
@@ -136,7 +139,8 @@ class Network(SavableNetwork):
         super().__init__()
         self.architecture, a, width = architecture, architecture, architecture["embedding_size"]
         check_sizes(width, a["hidden_sizes"])
-        self.embedding = StepEmbedding(task.layout, width, a["code_dropout"])
+        is_late = bool(task.layout.repeated and task.layout.features and head.reads_features)
+        self.embedding = StepEmbedding(task.layout, width, a["code_dropout"], not is_late)
         self.input_dropout = LockedDropout(a["input_dropout"])
         self.encoder = encoder(width, a["hidden_sizes"], **{name: a[name] for name in encoder.own_options()})
         size = self.encoder.output_size
@@ -147,6 +151,7 @@ class Network(SavableNetwork):
         for name, term in self.head.beside.items():
             self.add_module(name, term)
         self.predicts_gaps, self.shapes = self.head.predicts_gaps, ("encoder", *SIZES, *encoder.shapes)
+        self.joins = self.encoder.joins and self.head.joins and (is_late or not task.layout.features)
         self.head_options = set(head.defaults(task))
 
     def settings(self) -> Architecture:
@@ -154,7 +159,7 @@ class Network(SavableNetwork):
 
     def states(self, batch: dict[str, Tensor], attention: list | None = None) -> Tensor:
         x = self.input_dropout(self.embedding(batch), torch.repeat_interleave(batch["lengths"]))
-        states = self.encoder(x, batch["lengths"], batch["rows"], attention)
+        states = self.encoder(x, batch["lengths"], batch["rows"].unique_consecutive(), attention)
         return states if self.skip is None else states + self.skip(x)
 
     def forward(self, batch: dict[str, Tensor], attention: list | None = None) -> Any:

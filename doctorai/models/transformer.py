@@ -73,7 +73,7 @@ class _Layer(nn.Module):
 class CausalTransformer(Encoder):
     "Pre-norm Transformer layers over ragged sequences."
 
-    shapes = ("heads",)
+    shapes, joins = ("heads",), True
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from ..data.batches.samples import Batch, batches_of
+from ..data.batches.samples import Batch
 from ..data.cohort import Cohort, Task
 from ..errors import InputError
 from ..evaluation.predictions import chunk_rows
@@ -45,6 +45,7 @@ class EnsemblePredictor(Predictor):
     def __post_init__(self) -> None:
         self.is_probability = self.task.target.is_probability
         self.padded = any(member.padded for member in self.members)
+        self.joins = all(member.joins for member in self.members)
         self.predicts_gaps = any(member.predicts_gaps for member in self.members)
 
     def member_scores(self, batch: Batch) -> Iterator[np.ndarray]:
@@ -100,11 +101,15 @@ class EnsembleLearner(CohortLearner):
             return
         valid, n = self.predictions("valid"), len(self.learners)
         products, start = np.zeros((n, n)), 0
-        for batch in batches_of(self.cohort["valid"]):
-            for scores in self.predictor().member_scores(batch):
-                rows, start = slice(start, start + scores.shape[1]), start + scores.shape[1]
-                errors = self.cohort.task.target.errors(valid, rows, scores)
-                products += errors.reshape(n, -1).astype(float) @ errors.reshape(n, -1).T
+        predictor = self.predictor()
+
+        def by_row(batch: Batch) -> Iterator[np.ndarray]:
+            return (scores.swapaxes(0, 1) for scores in predictor.member_scores(batch))
+
+        for scores in self.cohort["valid"].outputs(by_row, joined=predictor.joins):
+            rows, start = slice(start, start + len(scores)), start + len(scores)
+            errors = self.cohort.task.target.errors(valid, rows, scores.swapaxes(0, 1))
+            products += errors.reshape(n, -1).astype(float) @ errors.reshape(n, -1).T
         products /= np.trace(products) or 1
         equal, sums_to_one = np.full(n, 1 / n), {"type": "eq", "fun": lambda weights: weights.sum() - 1}
         best = minimize(lambda w: w @ products @ w, equal, bounds=[(0, 1)] * n, constraints=sums_to_one, tol=1e-12).x

@@ -59,6 +59,7 @@ class Model:
     profile: Profile | None = None  # Aggregates of the training data, to notice drift
     about: dict[str, Any] = field(default_factory=dict)  # How it was made
     baselines: dict[str, Predictor] = field(default_factory=dict)  # Those that were learnt, to evaluate it beside
+    identity: str | None = None  # Of a saved model: the start of its checksum
 
     def predictions(self, samples: Samples, split: str | None = None) -> Predictions:
         "The scores for samples with known answers."
@@ -103,6 +104,24 @@ class Model:
             return None
         return check_drift(self.profile, self.task.profiled(timeline, rows, samples), scores)
 
+    def _for_a_job(self, table: pd.DataFrame, stays: pd.DataFrame) -> pd.DataFrame:
+        "The same columns on every run, whatever the data."
+        reason = table.pop("reason") if "reason" in table else pd.Series(index=table.index, dtype="str")
+        table = pd.concat([table[["subject_id"]], stays, table.drop(columns="subject_id")], axis=1)
+        if self.threshold is not None:
+            for name in self.task.target.output_columns(self.task.labels):
+                flag = (table[name] >= self.threshold).astype("boolean").mask(table[name].isna())
+                table[name.replace("probability", "flag", 1)] = flag
+        return table.assign(model=pd.Series(self.identity, table.index, "str"), reason=reason)
+
+    def _of_no_stay(self, stays: pd.DataFrame, left_out: Counter) -> pd.DataFrame:
+        types = {"subject_id": "str", "prediction_time": "datetime64[us]", "hours": "f4"}
+        types |= dict.fromkeys(self.task.target.output_columns(self.task.labels), "f4")
+        table = self._for_a_job(pd.DataFrame(columns=list(types)).astype(types), stays)
+        lines = [f"Left out: {count:,} {reason}" for reason, count in (+left_out).items()]
+        table.attrs = {"left_out": dict(+left_out), "account": lines}
+        return table
+
     def predict(
         self,
         events: Any,  # An event table, or anything else that `read_events` takes
@@ -111,14 +130,20 @@ class Model:
         horizon: Any = None,  # For a time to event: by when, such as "1y,5y" or days; by default as in training
         codes: Any = None,  # List the patients by their risk of these: codes, patterns or descriptions
         new_only: bool = False,  # Leave out what a patient has had before
+        latest: bool = False,  # Only the newest risk of each open stay, with its id, any flag and the model's identity
     ) -> pd.DataFrame:
         "Predictions for new patients."
         if top < 1:
             raise InputError(f"top is {top}; give 1 or more.")
         timeline, left_out = self.task.timeline(events), Counter[str]()
         labels = None if labels is None else read_labels(labels, needs_value=False, conventions=self.task.reading)
-        samples, rows, reasons = asked = self.task.unlabelled(timeline, labels, left_out)
-        table, highest = self.task.answers(self, timeline, labels, asked, Wanted(top, horizon, codes, new_only))
+        stays, asked = self.task.latest(timeline, labels, left_out) if latest else (None, None)
+        if stays is not None and asked is None:
+            return self._of_no_stay(stays, left_out)
+        samples, rows, reasons = asked = asked or self.task.unlabelled(timeline, labels, left_out)
+        wanted = Wanted(top, horizon, codes, new_only)
+        table, highest = self.task.answers(self, timeline, stays if latest else labels, asked, wanted)
+        table = table if stays is None else self._for_a_job(table, stays)
         left_out.update(f"predictions ({reason})" for reason in reasons[reasons != ""])
         cohort = Cohort.of(self.task, {}, left_out, timeline, labels)
         table.attrs = {"left_out": cohort.left_out, "account": cohort.lines()}
@@ -128,8 +153,8 @@ class Model:
             sentences = (
                 drift.sentences
                 if drift and is_checked
-                else odd_measurements(self.task.layout, samples.per_step.get("values"))
+                else odd_measurements(self.task.layout, samples.once().per_step.get("values"))
             )
             if sentences:
                 warnings.warn(" ".join(sentences), DriftWarning, stacklevel=2)
-        return table if labels is not None else _with_lost_subjects(table, timeline)
+        return table if labels is not None or latest else _with_lost_subjects(table, timeline)

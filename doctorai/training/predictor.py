@@ -35,6 +35,7 @@ class Predictor:
     is_probability = True
     predicts_gaps = False
     padded = False  # Whether it makes the padded form of a batch
+    joins = False  # Whether it gives the same scores for a joined batch; see `SharedSamples`
 
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:
         "The scores of a batch's predictions, in chunks of rows."
@@ -104,14 +105,14 @@ AGE_GROUPS = {"under 18": 0, "18 to 44": 18, "45 to 64": 45, "65 to 79": 65, "80
 
 # %% ../../nbs/training/predictor.ipynb #1c7eda1c
 def _ids_and_attributes(samples: Samples) -> tuple[pd.DataFrame, pd.DataFrame]:
-    sample = owners(samples.offsets)[samples.rows]
+    sample = np.searchsorted(samples.offsets, samples.rows, "right") - 1
     about = samples.about.astype({"subject_id": "category"}).iloc[sample].reset_index(drop=True)
     ids = about[samples.ids.columns]
     attributes = about.drop(columns=ids.columns)
     if samples.label_of_code is not None:
         ids = ids.assign(visits_seen=samples.rows - samples.offsets[sample] + 1)
-    if "ages" in samples.per_step:
-        ages, edges = samples.per_step["ages"][samples.rows], [*AGE_GROUPS.values(), np.inf]
+    if (ages := samples.last_ages()) is not None:
+        edges = [*AGE_GROUPS.values(), np.inf]
         attributes["age"] = pd.cut(ages, edges, right=False, labels=list(AGE_GROUPS))
     return ids, attributes
 
@@ -131,9 +132,7 @@ def predictions_of(
         labels=task.labels,
         ids=ids,
         truth=samples.targets[task.target.truth],
-        chunks=lambda: (
-            adjust(chunk) for batch in batches_of(samples, predictor.padded) for chunk in predictor.scores(batch)
-        ),
+        chunks=lambda: map(adjust, samples.outputs(predictor.scores, predictor.padded, predictor.joins)),
         unknown=samples.targets.get("unknown"),
         repeats=task.repeats(samples),
         base_rates=np.array(task.base_rates),
@@ -165,6 +164,8 @@ def gap_predictions_of(predictor: Predictor, samples: Samples) -> Predictions:
 # %% ../../nbs/training/predictor.ipynb #46ac47af
 class Baseline(Predictor):
     "A rule that needs no training."
+
+    joins = True
 
     def __init__(self, task: Task, name: str):
         self.name, self.rates = name, np.array(task.base_rates, np.float32)

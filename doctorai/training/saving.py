@@ -141,6 +141,7 @@ def load_model(folder: str | Path) -> Model:
         manifest["profile"] and Profile.from_json(manifest["profile"]),
         manifest["about"],
         dict(zip(baselines, load_each(task, baselines.values(), files, "baseline"), strict=True)),
+        identity=manifest["sha256"][:12],
     )
 
 

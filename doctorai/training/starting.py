@@ -55,6 +55,7 @@ def skip_gram(
     seed: int = 0,
 ) -> np.ndarray:
     "A vector for each code, centred on zero."
+    samples = samples.once()
     bags, rng = samples.per_step["codes"], np.random.default_rng(seed)
     codes, step, (starts, stops) = bags.indices.astype(np.int64), owners(bags.indptr), _context_spans(samples)
     usable = np.flatnonzero((stops - starts > 1)[step])
@@ -143,7 +144,7 @@ def prepare_notes(
         if vectors is not None:
             raise InputError("Entity vectors were given, but this model reads no notes; leave them out, or add notes.")
         return
-    encoder, sequences = encoders[0], cohort["train"].per_sample["entities"]
+    encoder, sequences = encoders[0], cohort["train"].once().per_sample["entities"]
     if vectors is not None:
         start = entity_vectors(vectors, cohort.task.layout.entities, sequences, ENTITY_SIZE, seed)
         encoder.vectors.data.copy_(torch.from_numpy(start) / ENTITY_SIZE**0.5)

@@ -61,6 +61,7 @@ def predict_to_file(
     out: str | Path,  # A .csv, .tsv, .csv.gz or .parquet file
     labels: Any = None,  # For outcomes: whom to predict for, and when
     top: int = 30,  # For next visits: how many codes to list
+    latest: bool = False,  # Only the newest risk of each open stay
     log: Log = print,  # Takes each line of output
     horizon: Any = None,  # For a time to event: by when, such as "1y,5y"
     codes: Any = None,  # List the patients by their risk of these
@@ -78,6 +79,7 @@ def predict_to_file(
             *read_for(model, data, labels, Reading(**reading), needs_value=False),
             top,
             horizon=horizon,
+            latest=latest,
             codes=codes,
             new_only=new_only,
         )

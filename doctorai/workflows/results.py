@@ -16,10 +16,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import vstack
 
 import doctorai
-from ..data.batches.samples import batches_of
 from ..data.cohort import Cohort
 from ..data.vocabulary import owners
 from ..errors import InputError
@@ -30,7 +28,7 @@ from ..evaluation.predictions import Predictions
 from ..files import in_use, refuse_to_lose, write_durably
 from ..sources.account import Account
 from ..targets.target import load
-from ..training.features import feature_table, features_of
+from ..training.features import all_features, feature_table
 from ..training.model import Model
 from ..training.predictor import baseline_predictions, gap_predictions_of
 from ..training.saving import MANIFEST
@@ -46,7 +44,7 @@ def likely_leaks(cohort: Cohort) -> list[Leak]:
         return []
     if len(samples) > (most := max(1, _MOST_SCREENED * len(samples) // max(1, len(samples.rows)))):
         samples = samples.take(np.sort(np.random.default_rng(0).permutation(len(samples))[:most]))
-    inputs = vstack([features_of(batch, task.layout) for batch in batches_of(samples)])
+    inputs = all_features(samples, task.layout)
     columns = feature_table(task.layout)
     names = columns["input"].mask(columns["name"].eq("steps") & columns["group"].eq("sample"), "number of steps")
     patient = pd.factorize(samples.about["subject_id"])[0][owners(samples.offsets)[samples.rows]]

@@ -169,10 +169,6 @@ class Samples:
         "Where samples share steps, just enough of them to have each step about once."
         return self
 
-    def apart(self, index: np.ndarray) -> np.ndarray:
-        "Of the samples at these positions, some that do not overlap."
-        return np.ones(len(index), bool)
-
     def last_ages(self) -> np.ndarray | None:
         "The age at each prediction, if ages are input."
         return self.per_step["ages"][self.rows] if "ages" in self.per_step else None

@@ -22,7 +22,7 @@ ENTITIES_PER_STEP = 4  # So many take about a step's memory
 
 
 def _of_copy(name: str) -> Any:
-    return field(init=False, repr=False, default=property(lambda self: getattr(self.copied(), name)))
+    return property(lambda self: getattr(self.copied(), name))
 
 # %% ../../../nbs/data/batches/shared.ipynb #607f1fcd
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,14 +35,15 @@ class SharedSamples(Samples):
     ages: np.ndarray | None = None  # At each sample's last step, where `sequences` does not store them
     entities: csr_array | None = None  # One row: the mentions of all patients, end to end
     entity_spans: np.ndarray | None = None  # samples × 2: where each one's mentions start and stop
+    covering: np.ndarray | None = None  # Which samples `once` takes; by default the longest of each sequence
 
-    per_step: dict[str, Any] = _of_copy("per_step")
-    per_sample: dict[str, Any] = _of_copy("per_sample")
-    times: np.ndarray | None = _of_copy("times")
+    per_step: dict[str, Any] = field(init=False, repr=False, default=_of_copy("per_step"))
+    per_sample: dict[str, Any] = field(init=False, repr=False, default=_of_copy("per_sample"))
+    times: np.ndarray | None = field(init=False, repr=False, default=_of_copy("times"))
 
     def take(self, index: np.ndarray) -> "SharedSamples":
         used, sequence = np.unique(self.sequence[index], return_inverse=True)
-        arrays = {name: getattr(self, name) for name in ("features", "ages", "entity_spans")}
+        arrays = {name: getattr(self, name) for name in ("features", "ages", "entity_spans", "covering")}
         return replace(
             self,
             about=self.about.iloc[index].reset_index(drop=True),
@@ -78,8 +79,9 @@ class SharedSamples(Samples):
 
     def once(self) -> Samples:
         order = self._order()
-        last = order[self._runs(order)[1]]
-        return self.take(last[self.sequences.apart(self.sequence[last])]).copied()
+        is_taken = self._runs(order)[1] if self.covering is None else self.covering[order]
+        index = order[is_taken] if is_taken.any() else order[-1:]
+        return replace(self._arrays_at(index), about=self.about.iloc[index].reset_index(drop=True))
 
     def last_ages(self) -> np.ndarray | None:
         if self.ages is not None or "ages" not in getattr(self.sequences, "per_step", ()):

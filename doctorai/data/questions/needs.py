@@ -8,7 +8,7 @@ __all__ = ['EVENTS', 'BIRTHS', 'NOTES', 'MEASUREMENTS', 'ENOUGH_SAMPLES', 'HOUR'
            'other_moments', 'deaths_by']
 
 # %% ../../../nbs/data/questions/needs.ipynb #12ccf4ff
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,18 +41,18 @@ class Presence(NamedTuple):
 
 def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) -> Iterator[Presence]:
     rows, sample, n = steps.rows, owners(steps.offsets).astype(np.int32)[steps.step], len(steps.subject)
-    is_value = steps.is_value
+    is_value, spans = steps.is_value, steps.spans
     if early:
         is_first = steps.step == steps.offsets[sample]
         rows, sample, is_value = rows[is_first], sample[is_first], is_value[is_first]
 
     def among(chosen: np.ndarray) -> np.ndarray:
-        return np.bincount(sample[chosen], minlength=n) > 0
+        return np.bincount(sample[chosen], minlength=n) > 0 if spans is None else spans.among(chosen)
 
     def as_fact(chosen: np.ndarray) -> np.ndarray:
         return np.bincount(timeline.subject[chosen], minlength=len(timeline.subject_ids) + 1)[steps.subject] > 0
 
-    has_any = np.bincount(sample, minlength=n) > 0
+    has_any = among(np.ones(len(rows), bool))
     if layout.codes or layout.variables:
         yield Presence(EVENTS, has_any, ~has_any)
     else:
@@ -69,8 +69,11 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
         yield presence(NOTES, among(timeline.is_note[rows]))
     if layout.has_gaps:
         has_id = among(np.zeros(len(rows), bool) if timeline.visit is None else timeline.visit[rows] >= 0)
-        needs_id = np.diff(steps.offsets) > 1  # Without ids, each time is a visit of its own
-        groups_times = (timeline.time[steps.rows] != steps.time[steps.step]).sum() > len(steps.rows) / 20
+        lengths, times = (
+            (spans.lengths, spans.step_times) if spans else (np.diff(steps.offsets), steps.time[steps.step])
+        )
+        needs_id = lengths > 1  # Without ids, each time is a visit of its own
+        groups_times = (timeline.time[steps.rows] != times).sum() > len(steps.rows) / 20
         yield Presence("column visit_id", has_id, ~has_id & needs_id, 0.5 if groups_times else -1)
     is_flag = timeline.is_fact & (look_up(layout.flags, timeline.code_names.tolist()) >= 0)[timeline.code]
     for kind in layout.code_kinds:
@@ -84,25 +87,25 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
         for place, fact in enumerate(layout.numbers):
             yield presence(f"value of {fact!r}", as_fact(facts[number == place]), 0.5)
     if layout.variables:
-        yield from _measured(layout, timeline, rows[is_value], sample[is_value], has_any)
+        yield from _measured(layout, timeline, rows, is_value, among, has_any)
     for column in layout.ranges:
         yield Presence(f"value in column {column!r}", (has := steps.features[column].notna().to_numpy()), ~has)
 
 
 def _measured(
-    layout: Layout, timeline: Timeline, rows: np.ndarray, sample: np.ndarray, has_any: np.ndarray
+    layout: Layout, timeline: Timeline, rows: np.ndarray, is_value: np.ndarray, among: Callable, has_any: np.ndarray
 ) -> Iterator[Presence]:
-    names, name, _ = named_values(timeline, rows)
-    variable, codes = layout.variables_named(names)[name], list(dict.fromkeys(layout.variable_codes))
-    code = look_up(codes, timeline.code_names.tolist())[timeline.code[rows]]
-    known, unknown = np.zeros((2, len(codes) + 1, len(has_any)), bool)
-    known[code[variable >= 0], sample[variable >= 0]] = unknown[code[variable < 0], sample[variable < 0]] = True
+    names, name, _ = named_values(timeline, rows[is_value])
+    codes, is_known = list(dict.fromkeys(layout.variable_codes)), is_value.copy()
+    is_known[is_value] = layout.variables_named(names)[name] >= 0
+    code = np.where(is_value, look_up(codes, timeline.code_names.tolist())[timeline.code[rows]], -1).astype(np.int16)
+    known = [among(is_known & (code == place)) for place in range(len(codes))]
+    in_other_units = set(code[~is_known & is_value].tolist())
     for place, its_code in enumerate(codes):
         spelled = layout.variables[layout.variable_codes.index(its_code)]
-        yield Presence(
-            f"unit that it knows for {its_code!r}, as in {spelled!r}", known[place], unknown[place] & ~known[place]
-        )
-    yield Presence(MEASUREMENTS, (has := np.asarray(known.any(0))), has_any & ~has)
+        unknown = among(~is_known & (code == place)) if place in in_other_units else np.zeros_like(has_any)
+        yield Presence(f"unit that it knows for {its_code!r}, as in {spelled!r}", known[place], unknown & ~known[place])
+    yield Presence(MEASUREMENTS, (has := among(is_known)), has_any & ~has)
     for place, its_code in enumerate(codes):
         yield Presence(f"value of {its_code!r}", known[place], has_any & ~known[place], 0.05)
 

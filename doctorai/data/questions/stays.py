@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['READY_TASKS', 'GAP', 'READMISSION_PERIOD', 'SECOND', 'hospital_stays', 'icu_stays', 'starts_in_icu',
-           'stays_to_predict', 'stays_at', 'unanswerable_stays', 'with_outcomes', 'late_facts', 'is_own_billing']
+           'stays_to_predict', 'stays_at', 'unanswerable_stays', 'without', 'known_outcomes', 'longest_stay',
+           'with_outcomes', 'late_facts', 'is_own_billing']
 
 # %% ../../../nbs/data/questions/stays.ipynb #3685341f
 from collections import Counter
@@ -24,6 +25,7 @@ from doctorai.sources.schema import (
     HOSPITAL_DISCHARGE,
     ICU_ADMISSION,
     ICU_DISCHARGE,
+    SEPSIS_ONSET,
 )
 
 # %% ../../../nbs/data/questions/stays.ipynb #b38eaace
@@ -33,6 +35,7 @@ READY_TASKS = {
     "los-3": "stay over 3 days",
     "los-7": "stay over 7 days",
     "readmission": "readmission within 30 days",
+    "sepsis": "sepsis",
 }
 GAP, READMISSION_PERIOD, SECOND = DAY / 4, 30 * DAY, 1e6
 
@@ -87,9 +90,12 @@ def starts_in_icu(timeline: Timeline, task: str) -> bool:
     if task not in READY_TASKS:
         raise InputError(f"There is no ready task {task!r}; choose from {', '.join(READY_TASKS)}, or give labels.")
     timed = set(timeline.kinds[np.unique(timeline.code[~np.isnan(timeline.time)])]) if timeline.dated else set()
-    in_icu = task != "readmission" and ICU_ADMISSION in timed and (task == "mortality" or ICU_DISCHARGE in timed)
+    in_icu = (
+        task != "readmission" and ICU_ADMISSION in timed and (task in ("mortality", "sepsis") or ICU_DISCHARGE in timed)
+    )
     needs = [ICU_ADMISSION, ICU_DISCHARGE] if task == "icu-mortality" else []
     needs += [] if in_icu and task.startswith("los") else [HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE]
+    needs = [SEPSIS_ONSET, ICU_ADMISSION if in_icu else HOSPITAL_ADMISSION] if task == "sepsis" else needs
     if missing := [code for code in needs if code not in timed]:
         raise InputError(f"Task {task} needs dated {missing[0]} events and there are none; give a label table instead.")
     return in_icu
@@ -111,12 +117,12 @@ def stays_to_predict(
         with_icu = stays[["subject", "hospital_start"]].dropna().drop_duplicates()
         left_out["hospital stays with no ICU stay"] += len(hospital_stays(timeline)) - len(with_icu)
         is_later = stays.duplicated(["subject", "hospital_start"]) & stays["hospital_start"].notna()
-        stays = _without(stays, is_later, "ICU stays after the first of their hospital stay", left_out)
+        stays = without(stays, is_later, "ICU stays after the first of their hospital stay", left_out)
     if is_mimic(timeline):  # Its only children are the babies of one unit, charted quite otherwise
         is_newborn = timeline.ages(stays["subject"].to_numpy(), stays["start"].to_numpy() + DAY) < 1
-        stays = _without(stays, is_newborn, "stays of newborns", left_out)
+        stays = without(stays, is_newborn, "stays of newborns", left_out)
     if task == "readmission":
-        stays = _without(stays, ~np.isfinite(stays["end"]), "stays with no time of discharge", left_out)
+        stays = without(stays, ~np.isfinite(stays["end"]), "stays with no time of discharge", left_out)
         return stays.assign(cut=stays["end"] - SECOND)
     return stays.assign(cut=stays["start"] + window)
 
@@ -150,7 +156,8 @@ def unanswerable_stays(
     return np.select([too_early, has_ended & (not even_if_over)], reasons, "").astype(object)
 
 
-def _without(stays: pd.DataFrame, unwanted: pd.Series | np.ndarray, reason: str, left_out: Counter) -> pd.DataFrame:
+def without(stays: pd.DataFrame, unwanted: pd.Series | np.ndarray, reason: str, left_out: Counter) -> pd.DataFrame:
+    "The other stays. The `unwanted` are counted."
     left_out[reason] += int(unwanted.sum())
     return stays[~unwanted]
 
@@ -158,35 +165,44 @@ def _without(stays: pd.DataFrame, unwanted: pd.Series | np.ndarray, reason: str,
 def _readmitted(timeline: Timeline, stays: pd.DataFrame, left_out: Counter) -> pd.DataFrame:
     later = _marks(timeline, HOSPITAL_ADMISSION).dropna()[["subject", "time"]]
     last_known = timeline.time[timeline.is_kind(HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE)]
-    stays = _without(stays, stays["died"], "stays that ended in death", left_out)
+    stays = without(stays, stays["died"], "stays that ended in death", left_out)
     too_recent = stays["end"] + READMISSION_PERIOD > np.fmax.reduce(last_known, initial=-np.inf)
     too_recent &= not is_shifted(timeline)  # Then the latest date is no end of the data, only of one patient's
-    stays = _without(stays, too_recent, "stays that ended in the last 30 days of the data", left_out).sort_values("end")
+    stays = without(stays, too_recent, "stays that ended in the last 30 days of the data", left_out).sort_values("end")
     stays = pd.merge_asof(
         stays, later, left_on="end", right_on="time", by="subject", direction="forward", allow_exact_matches=False
     )
     return stays.assign(outcome=stays["time"] - stays["end"] <= READMISSION_PERIOD)
 
 
-def with_outcomes(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: Counter) -> pd.DataFrame:
-    "Of `stays_to_predict`, those whose `outcome` is known and was still open when it was predicted."
-    if task == "readmission":
-        return _readmitted(timeline, stays, left_out)
+def known_outcomes(stays: pd.DataFrame, task: str, left_out: Counter) -> pd.DataFrame:
+    "Of the `stays`, those whose `outcome` is known, with when it was `settled`. Not for readmission."
     hospital_end = stays.get("hospital_end", stays["end"])
     end = np.fmin(stays["end"], hospital_end)
     is_known = np.isfinite(stays["end"]) if task != "mortality" else hospital_end.notna()
     is_known &= hospital_end.notna() | task.startswith("los")
     if task.startswith("los"):
-        longest = int(task.removeprefix("los-")) * DAY
-        if (stays["cut"] - stays["start"] + GAP >= longest).any():
-            raise InputError(f"With this window, every stay that is left answers {task} with yes; shorten the window.")
         # A stay that is known to end on some day ends, on average, at noon.
-        outcome = end - DAY / 2 * (is_date(end) & ~is_date(stays["start"])) - stays["start"] > longest
+        outcome = end - DAY / 2 * (is_date(end) & ~is_date(stays["start"])) - stays["start"] > longest_stay(task)
     else:
         outcome = stays["died"] & (task == "mortality" or hospital_end <= stays["end"])
-    stays = stays.assign(outcome=outcome, too_short=end < stays["cut"] + GAP)
-    stays = _without(stays, ~is_known, "stays whose end is not recorded", left_out)
-    return _without(stays, stays["too_short"], "stays that ended in the window or the 6 hours after it", left_out)
+    return without(stays.assign(outcome=outcome, settled=end), ~is_known, "stays whose end is not recorded", left_out)
+
+
+def longest_stay(task: str) -> float:
+    "How long a stay lasts before that alone answers `task`."
+    return int(task.removeprefix("los-")) * DAY if task.startswith("los") else np.inf
+
+
+def with_outcomes(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: Counter) -> pd.DataFrame:
+    "Of `stays_to_predict`, those whose `outcome` is known and was still open when it was predicted."
+    if task == "readmission":
+        return _readmitted(timeline, stays, left_out)
+    if (stays["cut"] - stays["start"] + GAP >= longest_stay(task)).any():
+        raise InputError(f"With this window, every stay that is left answers {task} with yes; shorten the window.")
+    stays = known_outcomes(stays, task, left_out)
+    too_short = stays["settled"] < stays["cut"] + GAP
+    return without(stays, too_short, "stays that ended in the window or the 6 hours after it", left_out)
 
 # %% ../../../nbs/data/questions/stays.ipynb #7527a6bb
 _STATED = (f"{DIAGNOSIS}//", "PROCEDURE//ICD//", "DRG//")

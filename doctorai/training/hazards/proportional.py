@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_matrix, vstack
+from scipy.sparse import csr_matrix
 
-from ...data.batches.samples import Batch, Samples, batches_of
+from ...data.batches.samples import Batch, Samples
 from ...data.cohort import Task
 from ...evaluation.predictions import chunk_rows
 from ...targets.hazards import MOST_SCORE, Question, base_rates, exposure, rates_of
-from ..features import feature_table, features_of
+from ..features import all_features, feature_table, features_of
 from ..predictor import Predictor
 
 # %% ../../../nbs/training/hazards/proportional.ipynb #b7ec8ba8
@@ -57,7 +57,7 @@ class Followed:
     "The features and the follow-up of some samples."
 
     def __init__(self, samples: Samples, task: Task):
-        self.features = vstack([features_of(batch, task.layout) for batch in batches_of(samples, False)], "csr")
+        self.features = all_features(samples, task.layout)
         self.follow_up, self.onsets = samples.targets["follow_up"], samples.targets["onsets"].tocsc()
         self.edges, self.patients = np.array(task.edges, float), samples.about["subject_id"].nunique()
         self.exposures, stored = exposure(self.follow_up, self.edges), self.onsets.tocoo()
@@ -82,6 +82,7 @@ class ProportionalHazards(Predictor):
     "Base rates, times the exponential of a score for each outcome."
 
     width = 1  # As for trees: how many outputs one fit gives
+    joins = True
 
     def __init__(
         self,

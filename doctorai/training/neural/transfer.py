@@ -145,7 +145,7 @@ class Coverage:
         "The coverage of `cohort` by the names in `theirs`."
         ours = {kind: names for kind, names in names_of(cohort.task).items() if names and kind in theirs}
         has = {kind: look_up(theirs[kind], names) >= 0 for kind, names in ours.items()}
-        codes = cohort["train"].per_step["codes"].indices
+        codes = cohort["train"].once().per_step["codes"].indices
         return cls(
             source,
             {kind: (int(known.sum()), len(known)) for kind, known in has.items()},

@@ -82,7 +82,7 @@ class TreePredictor(Predictor):
     task: Task
     boosters: dict[int, xgb.Booster]  # By label. A label without one is given its rate
     recurrence: Recurrence | None = None  # For next visits
-    kind = "trees"
+    kind, joins = "trees", True
 
     def __post_init__(self) -> None:
         self.target = self.task.target

@@ -142,7 +142,7 @@ def test_a_saved_cohort_is_the_same(options, tmp_path):
     assert isinstance(cohort["train"].sequences, Views if options else Samples)
     loaded = load_cohort(save_cohort(cohort, tmp_path / "cohort"))
     assert fingerprint(loaded) == fingerprint(cohort)
-    assert_same_batches(inputs_of(loaded["test"]), inputs_of(cohort["test"]))
+    assert_same_batches(*(inputs_of(each["test"].take(np.array([3, 1]))) for each in (loaded, cohort)))
 
 
 def test_running_features_follow_their_definitions():

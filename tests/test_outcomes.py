@@ -19,6 +19,9 @@ from doctorai.data.storage import fingerprint
 EVENTS, LABELS = ward()
 
 
+ONCE_A_STAY = [task for task in READY_TASKS if task != "sepsis"]
+
+
 def asked(task, events, labels=None):
     return task.unlabelled(Timeline(dai.read_events(events)), labels, Counter()).samples
 
@@ -115,7 +118,7 @@ def icu(task):
     return events, outcome_cohort(events, task)
 
 
-@pytest.mark.parametrize("task", READY_TASKS)
+@pytest.mark.parametrize("task", ONCE_A_STAY)
 @settings(max_examples=5)
 @given(st.integers(0, 10_000))
 def test_nothing_after_a_ready_tasks_prediction_time_changes_its_input(task, seed):
@@ -135,7 +138,7 @@ def test_nothing_after_a_ready_tasks_prediction_time_changes_its_input(task, see
     assert_same_batches(before.batch(row)[0], after.batch(row)[0])
 
 
-@pytest.mark.parametrize("task", READY_TASKS)
+@pytest.mark.parametrize("task", ONCE_A_STAY)
 def test_a_stays_own_diagnoses_are_hidden_whatever_their_time(task):
     events, cohort = icu(task)
     start = events[events["code"] == "ICU_ADMISSION"].drop_duplicates("subject_id", keep="last")

@@ -10,6 +10,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, NoReturn
@@ -20,7 +21,8 @@ import torch
 
 from .batches.padding import with_padded_form
 from .batches.records import SHOWN_ROWS, Records
-from .batches.samples import Samples, ordered_batches, training_batches
+from .batches.samples import Samples
+from .batches.shared import SharedSamples
 from .cohort import Cohort, Task
 from .next_visit import next_visit_cohort
 from .outcomes import outcome_cohort
@@ -47,25 +49,26 @@ class BatchLoader(DataLoader):
         size: int | None = None,  # Samples a batch; by default chosen from their lengths
         padded: bool = False,  # Add the padded multi-hot form
         device: torch.device | str | None = None,
+        joined: bool = False,  # Let predictions share their steps, for a model that `joins`; see `SharedSamples`
     ):
         if size is not None and size < 1:
             raise InputError(f"bs is {size}; give 1 or more.")
         super().__init__(dataset, shuffle=shuffle, indexed=True, device=device or "cpu")
-        self.size, self.padded = size, padded
+        self.size, self.padded, self.joined = size, padded, joined and not padded
         self.n = len(self.batches(seed=0))
 
     def batches(self, seed: int) -> list[np.ndarray]:
         "The positions of the samples in each batch."
         if self.shuffle:
-            return training_batches(self.dataset.lengths, np.random.default_rng(seed), self.size)
-        return ordered_batches(self.dataset.lengths, self.size, self.padded)
+            return self.dataset.in_shuffled_batches(np.random.default_rng(seed), self.size, self.joined)
+        return self.dataset.in_batches(self.size, self.padded, self.joined)
 
     def tensors(self, index: np.ndarray) -> tuple:
         "The batch and targets of the samples at these positions."
-        arrays, targets = self.dataset.batch(index)
+        arrays, targets = self.dataset.batch(index, self.joined)
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
         if self.padded:
-            batch = with_padded_form(batch, self.dataset.per_step["codes"].shape[1])
+            batch = with_padded_form(batch, self.dataset.take(index[:1]).per_step["codes"].shape[1])
         tensors = (batch, *map(torch.from_numpy, targets))
         return tensors if self.device.type == "cpu" else to_device(tensors, self.device)
 
@@ -99,7 +102,7 @@ class SampleLoader(BatchLoader):
     def new(self, dataset: Samples | None = None, **changes: Any) -> "SampleLoader":
         "A loader like this one, with another `bs`, `shuffle`, `padded` or `device`."
         now = {"shuffle": self.shuffle, "bs": self.size, "padded": self.padded, "device": self.device}
-        settings = [changes.get(name, value) for name, value in now.items()]
+        settings = [changes.get(name, value) for name, value in (now | {"joined": self.joined}).items()]
         if dataset is not None:
             return SampleLoader(self.task, dataset, *settings)
         if changes.get("shuffle", self.shuffle):
@@ -110,7 +113,7 @@ class SampleLoader(BatchLoader):
         if isinstance(b[0], Records):
             return b[0]
         index = b[0]["index"].cpu().numpy()
-        own = self.dataset.batch(index)[0] if index.max() < len(self.dataset) else None
+        own = self.dataset.batch(index, self.joined)[0] if index.max() < len(self.dataset) else None
         if own is None or not all(np.array_equal(own[name], b[0][name].cpu(), True) for name in own):
             raise InputError("This batch is not one of this loader's; ask its own, as in dls.valid.show_batch(b).")
         return Records.of(self.task, self.dataset.take(index)).latest()
@@ -194,9 +197,19 @@ class CohortLoaders(DataLoaders):
         refuse_unknown(unused, ("rm_type_tfms", "num_workers", "process", "labels", "with_labels", "bs"), "test_dl")
         is_read = isinstance(test_items, Records)
         items = test_items.apart() if is_read else _new_records(self.task, test_items, labels, with_labels)
+        like = self.valid
         return SampleLoader(
-            self.task, items.samples, False, bs or self.valid.size, self.valid.padded, self.device, items=items
+            self.task, items.samples, False, bs or like.size, like.padded, self.device, like.joined, items=items
         )
+
+    def for_model(self, model: Any) -> "CohortLoaders":
+        "These loaders; or, if predictions share steps, a copy whose batches are joined just if `model` can read them."
+        joined = getattr(model, "joins", False) and isinstance(self.train.dataset, SharedSamples)
+        if joined == self.train.joined:
+            return self
+        dls = copy(self)
+        dls.loaders = [loader.new(loader.dataset, joined=joined) for loader in self.loaders]
+        return dls
 
     def new_empty(self) -> "CohortLoaders":
         "Loaders with no patients, and only as much of the task as a saved model has."
@@ -250,7 +263,7 @@ def next_visit_dls(
 # %% ../../nbs/data/loaders.ipynb #a62f04d9
 def outcome_dls(
     events: Any,  # An event table, anything else that `read_events` takes, or None if `features` are the only input
-    labels: Any,  # A label table, or "mortality", "icu-mortality", "los-3", "los-7" or "readmission"
+    labels: Any,  # A label table, or "mortality", "icu-mortality", "los-3", "los-7", "readmission" or "sepsis"
     window: str | None = None,  # How far back to read, such as "24h"; by default all, or for a ready task 24 hours
     step: str | None = None,  # Such as "1h", or "visit"; by default an hour in windows of up to a week, else visits
     features: Sequence[str] = (),  # Columns of the label table to use as input
@@ -259,6 +272,9 @@ def outcome_dls(
     bs: int | None = None,  # Samples a batch; by default chosen from their lengths
     padded: bool = False,  # Add the padded multi-hot form to each batch
     device: torch.device | str | None = None,  # By default a GPU if there is one
+    horizon: Any = None,  # For a `duration`: when to judge the risks, such as "1y,5y". With `every`: how far ahead
+    every: str | None = None,  # For a ready task: predict this often all through a stay, such as "1h"
 ) -> CohortLoaders:
     "DataLoaders for predicting an outcome."
-    return CohortLoaders(outcome_cohort(events, labels, window, step, features, split, notes), bs, padded, device)
+    cohort = outcome_cohort(events, labels, window, step, features, split, notes, horizon, every)
+    return CohortLoaders(cohort, bs, padded, device)

@@ -158,9 +158,10 @@ class Patients(NamedTuple):
     first_seen: np.ndarray
     given: np.ndarray | None
 
-    def position(self, ids: Iterable[str]) -> np.ndarray:
+    def position(self, ids: pd.Series | np.ndarray) -> np.ndarray:
         "The patient with each of `ids`, however it is spelt."
-        return pd.Index(id_keys(self.ids), dtype=object).get_indexer(pd.Index(id_keys(ids), dtype=object))
+        place, distinct = pd.factorize(pd.Series(ids))
+        return pd.Index(id_keys(self.ids), dtype=object).get_indexer(pd.Index(id_keys(distinct), dtype=object))[place]
 
 
 def patients_of(

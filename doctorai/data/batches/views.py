@@ -75,7 +75,7 @@ class Views:
         steps = steps_of(record, rows, sample, self.subjects, self.cuts, record.window, record.step, self.starts)
         per_step = step_inputs(record, steps, record.column[rows], record.value[rows], record.sizes)
         per_sample = {"static": record.facts[self.subjects]} if record.facts.shape[1] else {}
-        return Samples(pd.DataFrame(index=range(len(self))), steps.offsets, per_step, per_sample, times=steps.time)
+        return Samples(pd.DataFrame({"subject": self.subjects}), steps.offsets, per_step, per_sample, times=steps.time)
 
     def _arrays_at(self, index: np.ndarray, lengths: np.ndarray) -> Samples:
         distinct, position = np.unique(index, return_inverse=True)

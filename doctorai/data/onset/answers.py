@@ -29,7 +29,9 @@ def risk_table(model: Any, timeline: Timeline, asked: Encoded, wanted: Wanted) -
     is_open = ~had[:, outcomes].toarray()
     if wanted.new_only and entries is not None:
         is_open &= ~is_old(had, entries) & ~had_named(task, timeline, samples, wanted.codes, entries)
-    risks = np.concatenate([*samples.outputs(model.at(horizons, outcomes.tolist()).scores, model.predictor.padded)])
+    risks = np.concatenate(
+        [*samples.outputs(model.at(horizons, outcomes.tolist()).scores, model.predictor.padded, model.predictor.joins)]
+    )
     has_none = ~is_open.any(1) & (asked.reasons == "")
     asked.reasons[has_none] = HAS_IT
     is_open[asked.reasons != ""] = np.arange(len(outcomes)) == 0  # One row, for the reason

@@ -16,6 +16,7 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from fastai.callback import fp16
 from fastai.callback.core import Callback
@@ -40,7 +41,10 @@ class _Shares:
         torch.manual_seed(int(torch.randint(1 << 62, ())) + rank())  # Its own dropout masks
         lengths = samples.lengths
         for index in batches:
-            share = share_of(index, lengths[index], rank(), world_size())
+            if self.loader.joined:  # A patient's predictions stay together, and so do their steps
+                share = np.array_split(index, world_size())[rank()]
+            else:
+                share = share_of(index, lengths[index], rank(), world_size())
             own, whole = (lengths[each].sum() if samples.every_step else len(each) for each in (share, index))
             self.weight = float(own / whole) * world_size()
             yield self.loader.tensors(share if len(share) else index[:1])  # With nothing to do, it adds zeros

@@ -282,7 +282,7 @@ def network_learner(
     callbacks += [GradientClip(clip)] if clip else []
     decay = head.wd * min(1, head.wd_rows / len(dls.cohort["train"].rows))
     defaults = {"loss_func": head.loss(task), "opt_func": FusedAdam, "lr": head.lr, "wd": decay}
-    return NetworkLearner(dls, model.to(dls.device), metrics=wanted, cbs=callbacks, **defaults | given)
+    return NetworkLearner(dls.for_model(model), model.to(dls.device), metrics=wanted, cbs=callbacks, **defaults | given)
 
 # %% ../../../nbs/training/neural/learner.ipynb #d11ea0e2
 TUNING_RATE = 0.2  # Of the usual learning rate, where the head has been trained already

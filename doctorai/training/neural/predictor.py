@@ -52,6 +52,7 @@ class NetworkPredictor(Predictor):
         padded: bool = False,  # Whether it reads the padded multi-hot form
     ):
         self.task, self.module, self.padded = task, module, padded
+        self.joins = getattr(module, "joins", False) and not padded
         if isinstance(module, SavableNetwork):
             self.encoder, self.predicts_gaps = module.settings()["encoder"], module.predicts_gaps
         self.is_probability, self.activation = task.target.is_probability, head_of(task).loss(task).activation

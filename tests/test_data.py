@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import doctorai as dai
-from doctorai.data.batches.samples import ordered_batches, training_batches
+from doctorai.data.batches.sampler import ordered_batches, training_batches
 from doctorai.data.layout import MAX_STEPS
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.storage import fingerprint

@@ -16,7 +16,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .batches.samples import Samples, ordered_batches
+from .batches.sampler import ordered_batches
+from .batches.samples import Samples
 from .cohort import Cohort, Encoded, Task, attributes_of
 from .events.spellings import one_spelling
 from .events.timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits

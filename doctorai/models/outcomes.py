@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.batches.samples import Samples, ordered_batches
+from ..data.batches.sampler import ordered_batches
+from ..data.batches.samples import Samples
 from ..data.layout import Layout
 from ..data.outcomes import OutcomeTask
 from ..errors import InputError

@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, issparse, vstack
 
-from .samples import MAX_BATCH_STEPS, Batch, Samples, ordered_batches, training_batches
+from .sampler import MAX_BATCH_STEPS, ordered_batches, training_batches
+from .samples import Batch, Samples
 from ..vocabulary import offsets_of, ranges
 
 # %% ../../../nbs/data/batches/shared.ipynb #bebc5eaf

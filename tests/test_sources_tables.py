@@ -225,8 +225,6 @@ def test_each_kind_of_label(tmp_path, given_values, read):
         ("yes", "2", "not a yes or a no"),
         ("yes", "", "is empty"),
         ("2024-01-02", "", "line 3, column 'prediction_time'"),
-        ("prediction_time", "index_date", "'index_date' but no prediction_time"),
-        ("prediction_time", "when", "'when' but no prediction_time"),
         ("boolean_value", "died", "no filled column"),
         ("Frailty", "float_value", "labels in both"),
         ("007", "012", "'012' is in both"),

@@ -108,7 +108,7 @@ def _chosen_kinds(kinds: str | Sequence[str] | None, dataset: Dataset) -> list[s
         raise InputError(f"--kinds {unknown[0]!r} is unknown: choose from {', '.join(KINDS)} or all.")
     if "all" not in names:
         return [kind for kind in KINDS if kind in names]
-    found = dataset.available_kinds()
+    found = [kind for kind in dataset.available_kinds() if kind != "withheld" or kind in names]
     # The measurements are labs and chart values over again.
     return [kind for kind in found if kind != "measurements" or not {"labs", "chart"} & set(found)]
 

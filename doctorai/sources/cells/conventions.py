@@ -39,6 +39,7 @@ class Conventions:
     date_format: str | None = None  # Only one that says more than the order of day and month
     decimal_marks: Mapping[str, str] = field(default_factory=dict)  # By column, of events and of labels
     columns: Mapping[str, str] = field(default_factory=dict)  # The user's name for any of ours
+    label_columns: Mapping[str, str] = field(default_factory=dict)  # Likewise in the label table
 
     def __post_init__(self) -> None:
         for name in ("timed", "dated", "facts", "utc_dated", "utc_midnights"):
@@ -74,6 +75,7 @@ class Conventions:
         return replace(
             found,
             label_day_first=theirs.day_first,
+            label_columns=theirs.columns,
             date_format=found.date_format or theirs.date_format,
             decimal_marks={**theirs.decimal_marks, **found.decimal_marks},
         )

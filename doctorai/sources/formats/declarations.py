@@ -17,7 +17,7 @@ from ..cells.rows import Rows
 from ..tables import File, Table
 
 # %% ../../../nbs/sources/formats/declarations.ipynb #16308b1b
-KINDS = ("diagnoses", "procedures", "medications", "labs", "chart", "measurements", "notes", "other")
+KINDS = ("diagnoses", "procedures", "medications", "labs", "chart", "measurements", "notes", "other", "withheld")
 
 
 class Context(Protocol):

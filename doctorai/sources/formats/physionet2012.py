@@ -22,7 +22,7 @@ from ..files.records import record_files
 from . import fields as F
 from .declarations import Context, Field, Rule, Source, TableSpec
 from .measurements import Measurement, item_table, measurement_rule
-from ..schema import BIRTH, HOSPITAL_ADMISSION, ICU_ADMISSION
+from ..schema import BIRTH, HOSPITAL_ADMISSION, ICU_ADMISSION, WITHHELD
 from ..tables import File, FrameTable, Table, reading
 
 # %% ../../../nbs/sources/formats/physionet2012.ipynb #b5fe60f5
@@ -118,6 +118,7 @@ PHYSIONET2012 = Source(
         ),
         "outcomes": TableSpec(
             "RecordID Length_of_stay In-hospital_death",
+            "SAPS-I SOFA",
             visit="RecordID",
             files="outcomes-[abc]",
             many=True,
@@ -151,6 +152,17 @@ PHYSIONET2012 = Source(
             unless={"no record of the stay": F.negation(_has_record)},
             needs=["records"],
             time_may_be_unknown=True,
+        ),
+        *(
+            Rule(
+                "withheld",
+                "outcomes",
+                F.spell(f"{WITHHELD}//{score}"),
+                values={"numeric_value": F.number(score)},
+                where=F.all_of(F.filled(score), F.negation(F.among(score, "-1")), _has_record),
+                needs=["records"],
+            )
+            for score in ("SAPS-I", "SOFA")
         ),
     ],
 )

@@ -11,7 +11,7 @@ import pandas as pd
 from ..cells.values import recode
 from . import fields as F
 from .declarations import Field, Rule, Source, TableSpec
-from ..schema import HOSPITAL_ADMISSION
+from ..schema import HOSPITAL_ADMISSION, READMITTED
 
 # %% ../../../nbs/sources/formats/uci.ipynb #0d266914
 def _restored(codes: pd.Index) -> pd.Index:
@@ -58,6 +58,10 @@ _DESTINATIONS = {
 _HOME, _DIED_IN_HOSPITAL, _DIED_ELSEWHERE = "1", ("11", "20"), ("19", "21")
 
 
+_cannot_return = F.among("discharge_disposition_id", "13", "14", *_DIED_IN_HOSPITAL, *_DIED_ELSEWHERE)
+_readmitted = F.either(_cannot_return, F.spell("NOT AT RISK"), F.upper("readmitted"))
+
+
 def _numbered(prefix: str, column: str, names: dict[str, str], *absent: str) -> Rule:
     name = F.named(column, {one: name for name, numbers in names.items() for one in numbers.split()})
     code = F.spell(prefix + "//{name}", name=F.either(F.known(name), name, F.id_in(column)))
@@ -82,7 +86,7 @@ UCI = Source(
     tables={
         "diabetic_data": TableSpec(
             " ".join(["patient_nbr", "encounter_id", *_DIAGNOSES]),
-            " ".join(["race", "gender", *_WORDS, *_NUMBERED, *_LABS, *_COUNTS, *_DRUGS]),
+            " ".join(["race", "gender", *_WORDS, *_NUMBERED, *_LABS, *_COUNTS, *_DRUGS, "readmitted"]),
             visit="encounter_id",
             leaks="readmitted",
         )
@@ -104,6 +108,7 @@ UCI = Source(
             _rule("other", F.spell(f"DOSE//{drug}//{{way}}", way=F.upper(drug)), F.among(drug, "UP", "DOWN"))
             for drug in _DRUGS
         ),
+        _rule("withheld", F.spell(READMITTED + "{days}", days=_readmitted), F.filled("readmitted")),
         _numbered("ADMISSION_TYPE", "admission_type_id", _ADMISSION_TYPES),
         _numbered("ADMITTED_FROM", "admission_source_id", _ADMISSION_SOURCES),
         _numbered(

@@ -38,7 +38,7 @@ class Presence(NamedTuple):
     lacks: np.ndarray
     most: float = 1.0  # It is needed only if at most this share of the training samples lack it
 
-
+# %% ../../../nbs/data/questions/needs.ipynb #03b04ac4
 def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) -> Iterator[Presence]:
     rows, sample, n = steps.rows, owners(steps.offsets).astype(np.int32)[steps.step], len(steps.subject)
     is_value, spans = steps.is_value, steps.spans
@@ -91,7 +91,7 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
     for column in layout.ranges:
         yield Presence(f"value in column {column!r}", (has := steps.features[column].notna().to_numpy()), ~has)
 
-
+# %% ../../../nbs/data/questions/needs.ipynb #0a9a23d5
 def _measured(
     layout: Layout, timeline: Timeline, rows: np.ndarray, is_value: np.ndarray, among: Callable, has_any: np.ndarray
 ) -> Iterator[Presence]:

@@ -126,7 +126,7 @@ def stays_to_predict(
         return stays.assign(cut=stays["end"] - SECOND)
     return stays.assign(cut=stays["start"] + window)
 
-
+# %% ../../../nbs/data/questions/stays.ipynb #158517ac
 def stays_at(timeline: Timeline, in_icu: bool, subjects: np.ndarray, cuts: np.ndarray) -> pd.DataFrame:
     "For each sample, the latest stay begun by its cut; for the ICU, the first of its hospital stay. NaN if none."
     stays = icu_stays(timeline) if in_icu else hospital_stays(timeline)
@@ -136,7 +136,7 @@ def stays_at(timeline: Timeline, in_icu: bool, subjects: np.ndarray, cuts: np.nd
     found = pd.merge_asof(asked, stays, left_on="cut", right_on="start", by="subject").set_index(asked.index)
     return found.sort_index().assign(visit=lambda each: each["visit"].fillna(-1).astype(int))
 
-
+# %% ../../../nbs/data/questions/stays.ipynb #d4fce183
 def unanswerable_stays(
     timeline: Timeline,
     stays: pd.DataFrame,  # From `stays_to_predict`
@@ -155,7 +155,7 @@ def unanswerable_stays(
     reasons = ["the record stops before the window is over", "the stay ended before the window did"]
     return np.select([too_early, has_ended & (not even_if_over)], reasons, "").astype(object)
 
-
+# %% ../../../nbs/data/questions/stays.ipynb #322ac96b
 def without(stays: pd.DataFrame, unwanted: pd.Series | np.ndarray, reason: str, left_out: Counter) -> pd.DataFrame:
     "The other stays. The `unwanted` are counted."
     left_out[reason] += int(unwanted.sum())
@@ -233,7 +233,7 @@ def late_facts(timeline: Timeline, billed: bool) -> np.ndarray:
     rows = np.flatnonzero(timeline.is_fact)
     return rows[_names_match(timeline, _AT_THE_END)[timeline.code[rows]] | _looks_billed(timeline, rows) & billed]
 
-
+# %% ../../../nbs/data/questions/stays.ipynb #586b47ba
 def is_own_billing(
     timeline: Timeline,
     rows: np.ndarray,  # Events that would be input

@@ -9,6 +9,7 @@ import pytest
 from helpers import assert_same_batches, fitted_trees, inputs_of, small_gru
 
 import doctorai as dai
+from doctorai.data.onset import truth as lazy
 from doctorai.data.onset.task import onset_cohort
 from doctorai.data.outcomes import outcome_cohort
 from doctorai.data.storage import fingerprint
@@ -116,6 +117,21 @@ def test_order_duplicates_and_the_test_period_change_no_training(tmp_path):
     assert fingerprint(saved) == fingerprint(cohort) and saved.flow == cohort.flow and saved.task == cohort.task
 
 
+def test_onsets_that_are_built_when_needed_give_the_same(tmp_path, monkeypatch):
+    def figures(cohort):
+        learn = small_gru(dai.CohortLoaders(cohort), 1)
+        return dai.metrics(learn.predictions("test"))
+
+    events = dai.synthetic_onsets(300)
+    built, expected = figures(cohort := onset_cohort(events)), cohort["train"].targets["onsets"]
+    monkeypatch.setattr(lazy, "MOST_ENTRIES", expected.nnz // 12)
+    cohort = dai.load_cohort(dai.save_cohort(onset_cohort(events), tmp_path / "cohort"))
+    onsets = cohort["train"].targets["onsets"]
+    assert isinstance(cohort["test"].targets["onsets"], lazy.Onsets) and (onsets.tocsr() != expected).nnz == 0
+    assert (onsets[3:40, [2, 0]] != expected[3:40, [2, 0]]).nnz == 0
+    assert figures(cohort) == pytest.approx(built, nan_ok=True)
+
+
 def overlapping_stays(n=80):
     rng, rows = np.random.default_rng(0), []
     for subject in range(n):
@@ -160,6 +176,12 @@ def test_a_stay_is_asked_about_when_it_is_over_and_a_fatal_one_never():
     assert onset_cohort(events).task.layout.codes[0] == DISEASES[0]
 
 
+def test_codes_stamped_at_the_admission_wait_for_the_discharge():
+    stay = [(0, "HOSPITAL_ADMISSION"), (0, DISEASES[0]), (0, "MEDICATION//a"), (5, "HOSPITAL_DISCHARGE"), (90, END)]
+    cohort = onset_cohort(table([(p, *row) for p in range(40) for row in stay]), index="HOSPITAL_ADMISSION")
+    assert truth_of(cohort)["0", 0] == (90, {DISEASES[0]: 5}) and DISEASES[0] not in cohort.task.layout.codes
+
+
 def test_an_unknown_end_is_said_and_a_far_one_means_ongoing():
     rows = [row for row in lives() if row[2] != END]
     assert "risks are too high" in repr(onset_cohort(table(rows)))
@@ -182,6 +204,7 @@ def test_what_counts_as_a_disease(tmp_path):
         truth = truth_of(onset_cohort(events, codes=codes))
         assert [truth[str(p), 0][1] for p in range(5)] == [{name: days} for days in (10, 10, 20, 20, 20)]
         assert ("0", 10) not in truth  # With nobody dying, they have nothing left to get
+    assert "heart failure is any of: Heart failure, unspecified; " in repr(onset_cohort(events, codes="heart failure"))
     assert onset_cohort(events, codes="I50,250.00").task.labels == ["I50", old + "25000"]
     assert onset_cohort(events, codes="428,diabetes", group="icd3").task.labels in (
         [old + "428", old + "250"],
@@ -283,7 +306,8 @@ def test_durations_causes_and_the_test_date():
         seen = {row.event: days} if row.event in ("death", "relapse") and row.duration < left else {}
         expected[str(row.subject_id), (row.prediction_time - ZERO) / DAY] = (days, seen)
     assert truth_of(cohort) == expected and "1 events of a cause that no training patient has" in repr(cohort)
-    found = fitted_trees(cohort, rounds=2).predict(None, labels[:2], horizon=[30, 60])
+    found = (trees := fitted_trees(cohort, rounds=2)).predict(None, labels[:2], horizon=[30, 60])
+    assert trees.predict(None, labels, codes="death", new_only=True)["probability"].is_monotonic_decreasing
     assert found[["outcome", "horizon_days"]].to_numpy().tolist() == 2 * [
         [a, b] for a in ("death", "relapse") for b in (30, 60)
     ]

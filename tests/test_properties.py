@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import doctorai as dai
 from doctorai.data.next_visit import next_visit_cohort
+from doctorai.data.onset.task import onset_cohort
 from doctorai.data.outcomes import outcome_cohort, outcome_kinds
 from doctorai.data.questions.stays import READY_TASKS
 from doctorai.data.storage import fingerprint
@@ -33,6 +34,7 @@ CASES = [("synthetic", task) for task in ("next-visit", "labels", *READY_TASKS)]
 CASES += [(name, task) for name, ready in FOLDERS.items() for task in ("next-visit", "labels", ready) if task]
 CASES.remove(("physionet2012", "next-visit"))  # They have no diagnoses
 CASES.remove(("physionet2019", "next-visit"))
+CASES += [(name, "onset") for name in ("synthetic", "mimic3-demo", "mimic4-demo-meds", "mimic4-demo-omop", "desynpuf")]
 
 
 @cache
@@ -57,6 +59,8 @@ def chance_labels(events, seed=0):
 def cohort_of(folder, task):
     events = read(folder)
     labels = chance_labels(events) if task == "labels" else None
+    if task == "onset":
+        return events, labels, onset_cohort(events, "hypertension+320128")
     if task == "next-visit":
         return events, labels, next_visit_cohort(events)
     return events, labels, outcome_cohort(events, task if labels is None else labels, notes=folder is None)

@@ -204,6 +204,11 @@ class Task:
         "A `Model`'s table of predictions for what `unlabelled` gave, and any scores for the drift check."
         raise NotImplementedError
 
+    def lines(self) -> list[str]:
+        "What a cohort's summary says of the task."
+        days = " and ".join(f"{each:,g}" for each in self.horizons)
+        return [f"Risks are judged at {days} days, and may be asked up to {self.edges[-1]:,g}."] if self.edges else []
+
     def members(self, codes: Any) -> csr_array:
         "codes × labels: the labels that each of some `Names` counts as."
         return csr_array((len(codes.codes), len(self.labels)), dtype=bool)
@@ -324,8 +329,10 @@ class Cohort:
             counts[name]["predictions"] = len(samples.rows)
             if "curves" in self.task.target.analyses:
                 counts[name]["cases"] = int(samples.targets["outcome"].sum())
-            if "onsets" in samples.targets:
-                counts[name]["followed to an outcome"] = int((samples.targets["onsets"].max(axis=1) > 0).sum())
+            if self.task.competing and "onsets" in samples.targets:
+                ended = samples.targets["onsets"][:, self.task.competing].sum(1) > 0
+                what = "patients with an event" if self.task.labels_have_answers else "deaths"
+                counts[name][what] = samples.about["subject_id"][ended].nunique()
         return pd.DataFrame(counts).T
 
     def __repr__(self) -> str:
@@ -338,6 +345,7 @@ class Cohort:
             f"Cohort: {self.source}" + " (synthetic: no real patients)" * self.synthetic,
             self.table().to_string(),
             f"Inputs: {', '.join(inputs)}. Labels: {len(self.task.labels):,}.",
+            *self.task.lines(),
             *self.lines(),
         ]
         return "\n".join(lines)

@@ -22,6 +22,7 @@ from .batches.shared import SharedSamples
 from .batches.views import Record, Views
 from .cohort import Cohort, Task
 from .layout import Layout
+from .onset.truth import Onsets
 from .splits import SplitRule
 from .tasks import TASK_KINDS
 from ..errors import InputError
@@ -29,7 +30,13 @@ from ..files import written_whole
 
 # %% ../../nbs/data/storage.ipynb #ee0d7776
 COHORT_FORMAT, COHORT_FILE = 2, "cohort.json"
-_KEYS: dict[type, str] = {Samples: "$samples", SharedSamples: "$shared", Views: "$views", Record: "$record"}
+_KEYS: dict[type, str] = {
+    Samples: "$samples",
+    SharedSamples: "$shared",
+    Views: "$views",
+    Record: "$record",
+    Onsets: "$onsets",
+}
 
 
 def task_from_json(saved: dict[str, Any]) -> Task:

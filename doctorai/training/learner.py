@@ -140,6 +140,14 @@ class CohortLearner:
         predictor, baselines = self.predictor().snapshot(), self._learnt_baselines()
         return replace(self.view(), predictor=predictor, profile=profile, about=about, baselines=baselines)
 
-    def predict(self, events: Any, labels: Any = None, top: int = 30) -> Any:
+    def predict(
+        self,
+        events: Any,
+        labels: Any = None,
+        top: int = 30,
+        horizon: Any = None,
+        codes: Any = None,
+        new_only: bool = False,
+    ) -> Any:
         "Predictions for new patients, as from `Model.predict`."
-        return self.view().predict(events, labels, top)
+        return self.view().predict(events, labels, top, horizon=horizon, codes=codes, new_only=new_only)

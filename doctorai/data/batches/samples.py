@@ -172,7 +172,7 @@ class Samples:
         if "unknown" in targets:
             targets["labels"] = _label_rows(targets["labels"], targets.pop("unknown"))
         if "onsets" in targets:
-            targets["outcomes"], targets["days"] = _onset_rows(targets.pop("onsets"))
+            targets["outcomes"], targets["days"] = _onset_rows(targets.pop("onsets").tocsr())
         return batch, [target.toarray() if isinstance(target, csr_array) else target for target in targets.values()]
 
 # %% ../../../nbs/data/batches/samples.ipynb #dc87d8cc

@@ -20,7 +20,6 @@ from ..events.timeline import DAY, Timeline, time_column
 from ..layout import MIN_PATIENTS
 from ..questions.windows import duration
 from ..splits import real_time_offsets
-from ..vocabulary import owners
 from ...errors import InputError
 
 # %% ../../../nbs/data/onset/horizons.ipynb #27e0f6e2
@@ -93,7 +92,7 @@ def censored_at_the_test_date(
 def fit_horizons(task: Task, train: Samples, horizon: Horizon) -> None:
     "Give the `task` its horizons and edges, from the training follow-up."
     follow_up, onsets = train.targets["follow_up"], train.targets["onsets"]
-    patient = pd.factorize(train.about["subject_id"])[0][owners(train.offsets)[train.rows]]
+    patient = pd.factorize(train.about["subject_id"])[0]
     followed = pd.Series(follow_up).groupby(patient).max().nlargest(MIN_PATIENTS).min()
     longest = float(np.floor(followed) if followed >= 10 else f"{followed:.3g}")
     task.horizons = horizon_days(horizon) or default_horizons(follow_up, longest)

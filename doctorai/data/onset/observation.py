@@ -14,6 +14,7 @@ import pandas as pd
 
 from ..events.timeline import DAY, Timeline, start_of_day
 from ..layout import Steps, refuse_long_histories, with_a_step_each
+from ..questions.stays import is_own_billing, stays_at
 from ..vocabulary import offsets_of, ranges
 from ...errors import InputError
 from doctorai.sources.schema import (
@@ -146,7 +147,7 @@ def steps_until(timeline: Timeline, items: Items, subjects: np.ndarray, cuts: np
 
 # %% ../../../nbs/data/onset/observation.ipynb #fd6516ff
 def date_by_visit(timeline: Timeline) -> Timeline:
-    "The `timeline`, in which such rows have been given the last time of their visit."
+    "The `timeline`, in which such rows have been moved to the end of their visit."
     if not timeline.dated:
         raise InputError("The time to an onset needs dates and these events have none; add a 'time' column.")
     if timeline.visit is not None:
@@ -154,6 +155,12 @@ def date_by_visit(timeline: Timeline) -> Timeline:
         if np.isnan(time := timeline.time[rows]).any():
             last = pd.Series(time).groupby([timeline.subject[rows], timeline.visit[rows]]).transform("max")
             timeline.time[rows] = np.where(np.isnan(time), last, time)
+    if {HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE} <= set(timeline.kinds):
+        rows = np.flatnonzero(~timeline.is_reserved & ~timeline.is_measurement & ~np.isnan(timeline.time))
+        stays = stays_at(timeline, False, timeline.subject[rows], timeline.time[rows]).assign(hospital_start=np.nan)
+        ends = stays["end"].to_numpy()
+        waits = np.isfinite(ends) & (timeline.time[rows] < ends) & is_own_billing(timeline, rows, stays, "undated")
+        timeline.time[rows[waits]] = ends[waits]
     return timeline
 
 # %% ../../../nbs/data/onset/observation.ipynb #ba052dd4

@@ -44,7 +44,7 @@ from doctorai.data.onset.observation import (
 from .outcomes import Diseases, define_diseases, first_onsets, names_in
 from .truth import MOST_ENTRIES, onset_truth, seen_until
 from ..outcomes import outcome_kinds
-from ..questions.needs import DIED, EVENTS, fit_gaps
+from ..questions.needs import DIED, ENOUGH_SAMPLES, EVENTS, fit_gaps
 from ..questions.stays import late_facts
 from ..questions.wanted import Wanted
 from ..questions.windows import duration
@@ -89,6 +89,9 @@ class OnsetTask(Task):
 
     def timeline(self, data: Any) -> Timeline:
         return date_by_visit(super().timeline(data))
+
+    def lines(self) -> list[str]:
+        return [f"{name} is any of: {codes}" for name, codes in self.diseases.found.items()] + super().lines()
 
     def members(self, codes: Names) -> csr_array:
         return self.diseases.members(codes, self.labels)
@@ -352,7 +355,11 @@ def _fit_gaps(
     seen = steps.step <= np.maximum(first_asked, first_filled)[sample]
     early = steps._replace(rows=steps.rows[seen], step=steps.step[seen], is_value=steps.is_value[seen])
     empty = float(f"{(first_asked < first_filled)[is_train].mean():.2g}")
-    return fit_gaps(layout, timeline, early, is_train) | {EVENTS: empty}
+    gaps, has_history = fit_gaps(layout, timeline, early, is_train), is_train & (first_asked >= first_filled)
+    if has_history.sum() >= ENOUGH_SAMPLES:  # What is known on entry may be of other kinds than what comes later
+        on_entry = fit_gaps(layout, timeline, early, has_history)
+        gaps = {name: max(share, on_entry[name]) for name, share in gaps.items() if name in on_entry}
+    return gaps | {EVENTS: empty}
 
 
 def _new_task(timeline: Timeline, index: Any, min_age: float | None, washout: str | None, rule: SplitRule) -> OnsetTask:

@@ -115,7 +115,7 @@ class WeightDropGRU(Encoder):
 
     def __init__(
         self,
-        input_size: int,
+        input_size: int,  # Of a step's embedding
         hidden_sizes: Sequence[int] = (200, 200),  # One for each layer
         weight_dropout: float = 0.0,  # On the recurrent weights
         hidden_dropout: float = 0.0,  # Between layers

@@ -47,6 +47,8 @@ _NAMES = {
     "evaluation.plots": "plot_calibration plot_roc plot_precision_recall plot_net_benefit plot_confusion plot_recall "
     "plot_subgroups",
     "explain.prediction": "explain_prediction",
+    "explain.rise": "risk_over_time explain_rise",
+    "explain.rise_plots": "plot_risk plot_rise",
     "explain.importance": "global_importance cohort_contributions permutation_importance",
     "explain.plots": "plot_explanation plot_attention plot_contributions",
     "training.uncertainty": "prediction_spread",

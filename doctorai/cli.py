@@ -133,6 +133,7 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--method", help="integrated-gradients, gradient-shap, retain, attention, chefer or tree-shap")
     explain.add_argument("--top", type=int, metavar="K", help="how many features to list (15)")
     explain.add_argument("--at", metavar="TIME", help="which prediction time, if the subject has several (the latest)")
+    explain.add_argument("--since", metavar="TIME", help="explain the change from an earlier time, or over, say, 6h")
     explain.add_argument("--plot", metavar="FILE", help="also draw the patient's timeline, as .png, .svg or .pdf")
 
     commands.add_parser("paper", help="train, test or convert with the 2016 program's arguments and files")

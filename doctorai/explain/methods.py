@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['AGE', 'GAP', 'LENGTH', 'KINDS', 'NO_STEP', 'KEY', 'names_of', 'inputs_of', 'Attribution', 'attribution_of',
-           'with_choices_merged', 'choose_method', 'attribute', 'members']
+           'with_choices_merged', 'choose_method', 'attribute', 'members', 'mixed']
 
 # %% ../../nbs/explain/methods.ipynb #aad67e11
 from typing import Any, NamedTuple, cast
@@ -127,7 +127,11 @@ def _slope(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 
 def members(predictor: EnsemblePredictor, samples: Samples, labels: np.ndarray, rough: bool = False) -> Attribution:
     "The members' contributions, each by its default method, as the ensemble's."
-    found = [attribute(member, samples, labels, rough=rough) for member in predictor.members]
+    return mixed(predictor, [attribute(member, samples, labels, rough=rough) for member in predictor.members])
+
+
+def mixed(predictor: EnsemblePredictor, found: list[Attribution]) -> Attribution:
+    "An attribution for each member, as one for the ensemble."
     weights = np.array(predictor.weights)[:, None]
     starts, ends = np.stack([each.baseline for each in found]), np.stack([each.output for each in found])
     if predictor.is_probability:

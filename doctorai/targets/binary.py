@@ -23,8 +23,8 @@ class Binary(Target):
     metrics = "evaluation.over_time.alerts:of_outcome_over_time"
     glossary: ClassVar[dict[str, Metric]] = {
         "utility": Metric("Utility", False, "The 2019 sepsis challenge's score. 0 is never flagging, 1 is ideal."),
-        "alerts_per_day": Metric("Alerts per patient-day", False, "True and false ones together.", True),
-        "caught": Metric("Events caught", True, "The share with an alert on while the outcome was still ahead."),
+        "alerts_per_day": Metric("Alerts per patient-day", False, "Right and wrong ones together.", True),
+        "caught": Metric("Events caught", True, "The share flagged while due, and before they came."),
         "hours_early": Metric("Hours of warning", False, "The median, from the alert's start to an event it caught."),
     }
     group_rates = ("flagged", "recall", "false_positive_rate", "precision")

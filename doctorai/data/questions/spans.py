@@ -137,7 +137,7 @@ def _in_visits(timeline: Timeline, rows: np.ndarray, subjects: np.ndarray, spans
         lengths[asked], ends[asked] = last + 1 - steps.offsets[own], steps.time[last]
     return spans._replace(sequence=sequence, lengths=lengths), ends
 
-
+# %% ../../../nbs/data/questions/spans.ipynb #b1c3879b
 def shared_steps(
     timeline: Timeline,
     subjects: np.ndarray,  # Of each question; -1 for one with no events

@@ -211,7 +211,7 @@ def _shuffled(samples: Samples, layout: Layout, part: str, column: int, donors: 
         samples = swapped(samples, part, each, donors)
     return samples
 
-
+# %% ../../nbs/explain/importance.ipynb #ebfe789b
 def permutation_importance(
     model: Any,  # A learner or a loaded model
     samples: Samples | str = "valid",  # With their answers; or the name of one of the learner's splits

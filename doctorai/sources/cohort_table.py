@@ -131,7 +131,7 @@ def _frame(rows: Rows, unread: dict[str, str]) -> pd.DataFrame:
         {name: text.categories.array.take(text.codes, allow_fill=True) for name, text in columns.items()}
     )
 
-
+# %% ../../nbs/sources/cohort_table.ipynb #eb9d5420
 def read_cohort_table(
     data: Data,  # A file or a DataFrame
     roles: Roles,

@@ -50,7 +50,7 @@ def id_column(table: Table) -> int | None:
     keys = [name_key(column) for column in table.columns]
     return next((place for pattern in _IDS for place, key in enumerate(keys) if re.fullmatch(pattern, key)), None)
 
-
+# %% ../../nbs/sources/labels.ipynb #ebd7d3ef
 def _places(
     table: Table, columns: Mapping[str, str], needs: tuple[bool, bool], unread: dict[str, str]
 ) -> dict[str, int]:
@@ -156,7 +156,7 @@ def _refuse_censored_numbers(labels: pd.DataFrame) -> None:
                 f"columns 'duration' (days) and 'event' (0 if censored), or else rename or remove {name!r}."
             )
 
-
+# %% ../../nbs/sources/labels.ipynb #1a39a490
 def _read(scan: Scan, chunks: Sequence[Rows], needs_value: bool, unread: dict[str, str]) -> pd.DataFrame:
     table, places = scan.table, scan.places
     optional = [name for name in places if name in _VALUES]

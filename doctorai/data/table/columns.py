@@ -60,7 +60,7 @@ def _unusable(name: str, counts: pd.Series, is_numeric: bool) -> str:
         else ""
     )
 
-
+# %% ../../../nbs/data/table/columns.ipynb #1fdfa237
 def _fit_column(name: str, column: pd.Series, patients: np.ndarray, is_chosen: bool) -> dict[str, Any]:
     words, position = _words_of(column)
     filled = pd.DataFrame({"word": words.array.take(position[position >= 0]), "patient": patients[position >= 0]})
@@ -135,7 +135,7 @@ def _numbers(table: pd.DataFrame, found: str, how: dict[str, Any]) -> np.ndarray
         raise InputError(f"Column {found.strip()!r} was yes or no in training, and has {examples(others)}; correct it.")
     return np.append(words.map(_TRUTHS).to_numpy(np.float32), np.float32("nan"))[position]
 
-
+# %% ../../../nbs/data/table/columns.ipynb #330b61c4
 @dataclass
 class Columns:
     "How each column of a table is read."

@@ -58,7 +58,7 @@ class _Batch(GetAttr):
     def __init__(self, learn: Any, pred: Any, yb: tuple):
         self.learn, self.pred, self.yb, self.y = learn, pred, yb, detuplify(yb)
 
-
+# %% ../../../nbs/training/neural/metrics.ipynb #8218f04e
 class OnArrays(Metric, GetAttr):
     "One of fastai's metrics, given each batch in the form that it expects."
 
@@ -96,7 +96,7 @@ class OnArrays(Metric, GetAttr):
     def value(self) -> Any:
         return self.measure.value
 
-
+# %% ../../../nbs/training/neural/metrics.ipynb #b52ab11b
 def as_metric(measure: Any) -> Metric:
     "A name, a function or a fastai `Metric`, ready for our learner."
     if isinstance(measure, NamedMetric | OnArrays):

@@ -51,6 +51,14 @@ def test_a_stay_becomes_its_events(septic):
     assert events.numeric_value[events.code == "ADMISSION//hours_before_icu"].item() == 30
 
 
+def test_every_age_gives_a_birth_that_is_no_stand_in(septic):
+    for age in range(14, 101):
+        pd.read_csv(septic, sep="|").assign(Age=age).to_csv(septic.with_stem(f"p{age:06}"), sep="|", index=False)
+    events = read_events(septic.parent)
+    assert sorted(hours_of(events, "MEDS_BIRTH"))[:12] == [-90 * 8766] * 11 + [-89 * 8766]
+    assert plain(events.astype({"code": str})) == plain(septic.parent)
+
+
 def test_real_stays_equal_a_plain_reading(shared_data, tmp_path):
     with tarfile.open(shared_data / "physionet2019/training_setA.tar.gz") as archive:
         files = {each.name[-11:-4]: archive.extractfile(each).read() for each in islice(archive, 60)}

@@ -137,7 +137,8 @@ def explain_rise(
     pair = asked.samples.take(np.array([_start(asked, end, since), end])).copied()
     found, baseline, output = _change(model.predictor, pair, position, method)
     table = found[found["contribution"].abs() > 1e-9].merge(_values(model, pair), how="left")
-    table["feature"] = table["feature"].replace(LENGTH, f"number of {step_name(model)}s")
+    if step_name(model) != "visit":
+        table["feature"] = table["feature"].replace(LENGTH, "number of steps")
     table = table.assign(description=pd.array(model.task.describe(table["feature"]), "str"))
     table = table.sort_values("contribution", key=abs, ascending=False, kind="stable", ignore_index=True)
     table = table[["kind", "feature", "description", "before", "after", "contribution"]]

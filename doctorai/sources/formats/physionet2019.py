@@ -134,6 +134,7 @@ class _Stays(Table):
 # %% ../../../nbs/sources/formats/physionet2019.ipynb #caaa259f
 ADMITTED = np.datetime64("2000-01-01T00:30", "us")
 LABEL_LEAD = 6  # Hours by which `SepsisLabel` turns 1 before onset
+_YEAR = 365.25 * 24
 
 
 def _after(hours: np.ndarray) -> np.ndarray:
@@ -220,7 +221,13 @@ PHYSIONET2019 = Source(
     rules=[
         Rule(None, "stays", F.spell(HOSPITAL_ADMISSION), _at("HospAdmTime", latest=0), where=_has_admission),
         Rule(None, "stays", F.spell(ICU_ADMISSION), _at(_HOUR, scale=0), where=_is_first),
-        Rule(None, "stays", F.spell(BIRTH), _at("Age", scale=-365.25 * 24), where=F.all_of(_is_first, _has("Age"))),
+        Rule(
+            None,
+            "stays",
+            F.spell(BIRTH),
+            _at("Age", -_YEAR, earliest=-90 * _YEAR),
+            where=F.all_of(_is_first, _has("Age")),
+        ),
         _fact("Gender", 0, "GENDER//F"),
         _fact("Gender", 1, "GENDER//M"),
         _fact("Unit1", 1, "ICU_TYPE//medical"),

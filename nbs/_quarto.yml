@@ -28,6 +28,7 @@ website:
           - tutorials/own_csv.ipynb
           - tutorials/mimic.ipynb
           - tutorials/doctor_ai.ipynb
+          - tutorials/onset.ipynb
           - tutorials/icu_notes.ipynb
           - tutorials/trees_and_shap.ipynb
           - tutorials/trust.ipynb

@@ -129,7 +129,7 @@ def test_onsets_that_are_built_when_needed_give_the_same(tmp_path, monkeypatch):
     onsets = cohort["train"].targets["onsets"]
     assert isinstance(cohort["test"].targets["onsets"], lazy.Onsets) and (onsets.tocsr() != expected).nnz == 0
     assert (onsets[3:40, [2, 0]] != expected[3:40, [2, 0]]).nnz == 0
-    assert figures(cohort) == pytest.approx(built, nan_ok=True)
+    pd.testing.assert_series_equal(figures(cohort), built)
 
 
 def overlapping_stays(n=80):

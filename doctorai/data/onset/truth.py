@@ -49,7 +49,7 @@ class Onsets:
         rows, *columns = key if isinstance(key, tuple) else (key,)
         own = {name: getattr(self, name)[rows] for name in ("subject", "time", "until", "follow_up")}
         taken = replace(self, first=self.first[:, columns[0]] if columns else self.first, **own)
-        return taken.tocsr() if isinstance(rows, slice) or taken.nnz <= MOST_ENTRIES else taken
+        return taken.tocsr() if columns or isinstance(rows, slice) or taken.nnz <= MOST_ENTRIES else taken
 
     def __ne__(self, other: Any) -> Any:
         "Where two truths differ, in a sample of their rows."

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 
 from ..leaks import Leak, clearest, find_leaks
 
@@ -28,7 +28,7 @@ def find_onset_leaks(
     patient: np.ndarray,  # Of each prediction
 ) -> list[Leak]:
     "The inputs that all but give an outcome or its time, the clearest first."
-    inputs, columns, found = csr_array(inputs), csc_array(onsets), list[Leak]()
+    inputs, columns, found = csr_array(inputs), onsets.tocsc(), list[Leak]()
     for outcome in np.argsort(-(columns > 0).sum(0), kind="stable")[:_MOST_TRIED]:
         days, label = columns[:, [outcome]].toarray()[:, 0], labels[outcome] if len(labels) > 1 else None
         for mode, truth, rows in (("binary", days > 0, days >= 0), ("regression", days, days > 0)):

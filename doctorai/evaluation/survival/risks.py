@@ -136,7 +136,7 @@ def held(predictions: Predictions) -> Held:
         _HELD[predictions] = Held(
             rows,
             risks.reshape(len(predictions.labels), len(predictions.horizons), len(rows)),
-            csc_array(predictions.truth[rows], dtype=float),
+            csc_array(predictions.truth[rows].tocsc(), dtype=float),
             FollowUp(np.asarray(predictions.follow_up, float), ending)[rows],
             predictions.patient[rows],
         )

@@ -30,6 +30,7 @@ website:
           - tutorials/doctor_ai.ipynb
           - tutorials/onset.ipynb
           - tutorials/icu_notes.ipynb
+          - tutorials/onset.ipynb
           - tutorials/trees_and_shap.ipynb
           - tutorials/trust.ipynb
           - tutorials/transfer.ipynb
@@ -68,6 +69,7 @@ website:
               - {section: events, contents: data/events/*}
               - {section: onset, contents: data/onset/*}
               - {section: questions, contents: data/questions/*}
+              - {section: table, contents: data/table/*}
           - {section: models, contents: models/*}
           - section: evaluation
             contents:

@@ -113,7 +113,7 @@ def _start(asked: Questions, end: int, since: Any) -> int:
         )
     return start
 
-
+# %% ../../nbs/explain/rise.ipynb #c378bc5e
 def explain_rise(
     model: Any,  # A learner or a loaded model
     events: Any,  # An event table, or anything else that `read_events` takes

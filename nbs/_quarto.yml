@@ -34,6 +34,7 @@ website:
           - tutorials/trees_and_shap.ipynb
           - tutorials/trust.ipynb
           - tutorials/transfer.ipynb
+          - tutorials/fastai.ipynb
           - tutorials/own_model.ipynb
           - tutorials/switching.ipynb
       - section: Manual

@@ -153,6 +153,11 @@ class Target:
         "What each of fastai's decoded predictions can be; nothing, if they are not classes."
         return []
 
+    def dense_truth(self, targets: dict[str, Any]) -> Any:
+        "Any `Samples.targets` as `get_preds` gives them."
+        truth = targets.get(self.truth)
+        return truth.toarray() if truth is not None and hasattr(truth, "toarray") else truth
+
     def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
         "One row of `Samples.targets` in words, given the labels' `names`."
         rows = {key: (each.toarray() if hasattr(each, "toarray") else each).ravel() for key, each in truth.items()}

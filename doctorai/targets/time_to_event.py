@@ -84,6 +84,9 @@ class TimeToEvent(Durations):
     def read_arrays(self, truth: Any, scores: np.ndarray, labels: Sequence[str] | None, are_risks: bool) -> Arrays:
         raise InputError("A time to event needs each row's follow-up: use duration_predictions or onset_predictions.")
 
+    def dense_truth(self, targets: dict[str, Any]) -> Any:
+        return (targets["follow_up"], super().dense_truth(targets)) if targets else None
+
     def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
         onsets = truth["onsets"]
         happened = sorted((day, names[i]) for i, day in zip(onsets.indices, onsets.data, strict=True) if day > 0)

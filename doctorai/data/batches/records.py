@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from html import escape
-from textwrap import indent
+from textwrap import indent, shorten
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,8 @@ SHOWN_STEPS, SHOWN_ITEMS, SHOWN_ROWS = 4, 6, 9
 
 def _named(codes: Iterable[str], descriptions: Iterable[str]) -> list[str]:
     return [
-        f"{text} ({code.rpartition('//')[2]})" if text else code for code, text in zip(codes, descriptions, strict=True)
+        f"{shorten(text, 44, placeholder='…')} ({code.rpartition('//')[2]})" if text else code
+        for code, text in zip(codes, descriptions, strict=True)
     ]
 
 

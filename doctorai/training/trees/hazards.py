@@ -74,8 +74,8 @@ class HazardTreeLearner(TreeLearner):
         return weighted(samples, self.settings["max_rows"], self.parameters["seed"])
 
     def _split(self, samples: Samples, recurrence: Any, train: Any) -> Any:
-        followed, bins = Followed(samples, self.cohort.task), self.parameters.get("max_bin")
-        matrix = xgb.DMatrix(followed.features) if train else xgb.QuantileDMatrix(followed.features, max_bin=bins)
+        followed = Followed(samples, self.cohort.task)
+        matrix = self.matrix(followed.features, train is None)
         return _Split(matrix, followed, self.rates)
 
     def _fitted(self, samples: Samples) -> Any:

@@ -8,13 +8,12 @@ __all__ = ['PosWeight', 'REPEATED_SETTINGS', 'REPEATED_PARAMETERS', 'tree_worker
 
 # %% ../../../nbs/training/trees/learner.ipynb #f1033183
 import os
-import re
 import socket
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
-from inspect import signature
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,14 +26,15 @@ from xgboost.tracker import RabitTracker
 
 from ...data.batches.samples import Samples, batches_of
 from ...data.cohort import Cohort, Task
-from ...errors import InputError, examples, refuse_unknown
+from ...errors import InputError, examples
 from ...evaluation.metrics.figures import headline_names, metric
 from ..distributed import from_every_rank, from_first_rank, on_one_machine, rank, share_of, world_size
-from ..features import all_features
+from ..features import all_features, feature_table
 from ..hazards.proportional import some_of
-from ..learner import CohortLearner
+from ..learner import CohortLearner, in_order
 from ..registry import Run, load
 from ..saving import load_model, save_model
+from .arguments import TRAIN_OPTIONS, booster_parameters, in_one_spelling, xgboost_error
 from .predictor import Recurrence, TreePredictor, refuse_other_layout
 
 # %% ../../../nbs/training/trees/learner.ipynb #af51e755
@@ -100,6 +100,11 @@ def thinned(samples: Samples, most: int | None, seed: int) -> Samples:
     return replace(taken, targets=taken.targets | {"weight": (1 / chances[kept]).astype(np.float32)})
 
 # %% ../../../nbs/training/trees/learner.ipynb #b271268d
+class _Text(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+# %% ../../../nbs/training/trees/learner.ipynb #75e2e4f2
 class TreeLearner(CohortLearner):
     "XGBoost, with the network learner's verbs."
 
@@ -124,11 +129,16 @@ class TreeLearner(CohortLearner):
         choose = thinned if self.cohort.task.layout.repeated else some_of
         return choose(samples, self.settings["max_rows"], self.parameters["seed"])
 
+    def matrix(self, features: csr_matrix, is_training: bool) -> xgb.DMatrix:
+        "The features as XGBoost takes them."
+        # Validation rows are walked as they are: finding each value's bin costs more than comparing it.
+        if is_training and self.parameters.get("tree_method", "hist") in ("hist", "auto"):
+            return xgb.QuantileDMatrix(features, max_bin=self.parameters.get("max_bin"))
+        return xgb.DMatrix(features)
+
     def _split(self, samples: Samples, recurrence: Recurrence | None, train: _Split | None) -> _Split:
         features, truth = self._features(samples), samples.targets[self.target.truth]
-        # Validation rows are walked as they are: finding each value's bin costs more than comparing it.
-        bins = self.parameters.get("max_bin")
-        matrix = xgb.DMatrix(features) if train else xgb.QuantileDMatrix(features, max_bin=bins)
+        matrix = self.matrix(features, train is None)
         matrix.set_info(weight=samples.targets.get("weight"))
         lifts = vstack([recurrence.lifts(batch) for batch in batches_of(samples)]).tocsc() if recurrence else None
         return _Split(matrix, csc_array(truth) if isinstance(truth, csr_array) else truth, lifts)
@@ -168,14 +178,18 @@ class TreeLearner(CohortLearner):
             split.aim_at(label, recurrence)
         weight = {} if self.weights is None else {"scale_pos_weight": self.weights[label]}
         watched = [(split.matrix, "valid") for split in splits[1:]]
-        booster = xgb.train(
-            self.parameters | weight,
-            splits[0].matrix,
-            self.settings["rounds"] or (2000 if watched else 100),
-            evals=watched,
-            early_stopping_rounds=self.settings["patience"] if watched else None,
-            verbose_eval=False,
-        )
+        given = {name: deepcopy(self.settings[name]) for name in TRAIN_OPTIONS if name in self.settings}
+        try:
+            booster = xgb.train(
+                self.parameters | weight,
+                splits[0].matrix,
+                self.settings["rounds"] or (2000 if watched else 100),
+                evals=watched,
+                early_stopping_rounds=self.settings["patience"] if watched else None,
+                **{"verbose_eval": False} | given,
+            )
+        except xgb.core.XGBoostError as error:
+            raise xgboost_error(error) from None
         return booster[: booster.best_iteration + 1] if watched else booster
 
     def fit_one_cycle(self, *arguments: Any, **options: Any) -> None:
@@ -187,14 +201,26 @@ class TreeLearner(CohortLearner):
         predictions = self.predictions(split)
         return {name: metric(predictions, name) for name in headline_names(predictions)}
 
-    def get_preds(self, ds_idx: int = 1, dl: Any = None) -> tuple:
-        "As in fastai: the uncalibrated probabilities and the truth of a loader, as dense tensors."
-        import torch
+    def get_preds(self, ds_idx: int = 1, dl: Any = None, with_input: bool = False) -> tuple:
+        "As in fastai: the uncalibrated scores and the truth as dense tensors, in the order of `predictions`."
+        items, predictor = self.loaded(ds_idx if dl is None else dl), self.predictor()
+        scores = np.concatenate([chunk for batch in batches_of(items.samples) for chunk in predictor.scores(batch)])
+        parts = in_order(scores, items), in_order(self.target.dense_truth(items.samples.targets), items)
+        return (replace(items, scores=parts[0].numpy()), *parts) if with_input else parts
 
-        samples = list(self.cohort.splits.values())[ds_idx] if dl is None else dl.dataset
-        scores = [chunk for batch in batches_of(samples) for chunk in self.predictor().scores(batch)]
-        truth = samples.targets[self.target.truth]
-        return torch.tensor(np.concatenate(scores)), torch.tensor(truth.toarray() if hasattr(truth, "nnz") else truth)
+    def summary(self) -> str:
+        "The size of the model, and the settings that it is fitted with."
+        task, boosters = self.cohort.task, self.fitted.boosters.values() if self.fitted else ()
+        rounds = [each.num_boosted_rounds() for each in boosters]
+        span = " to ".join(f"{each:,}" for each in sorted({min(rounds, default=0), max(rounds, default=0)}))
+        settings = {name: value for name, value in self.settings.items() if value is not None} | self.parameters
+        lines = [
+            f"XGBoost on a {task.mode} task" + ", not yet fitted" * (self.fitted is None),
+            f"Features: {len(feature_table(task.layout)):,}. Labels: {len(task.labels):,}.",
+            f"Boosters: {len(rounds):,}, of {span} rounds. Total rounds: {sum(rounds):,}.",
+            *(f"  {name}: {value}" for name, value in settings.items()),
+        ]
+        return _Text("\n".join(lines))
 
     def save(self, file: str | Path) -> Path:
         "As in fastai: save to `models/file`, replacing what is there."
@@ -227,16 +253,7 @@ def _positive_weights(weight: PosWeight, task: Task) -> list[float] | None:
         raise InputError(f"scale_pos_weight has {np.size(weight)} numbers for {len(task.labels)} labels.")
     return np.broadcast_to(weight, len(task.labels)).tolist()
 
-# %% ../../../nbs/training/trees/learner.ipynb #5fa10bdf
-def _xgboost_names(parameters: dict[str, Any]) -> set[str]:
-    "What XGBoost reads with this objective and booster. It would only warn of anything else."
-    kind = {
-        name: parameters[name] for name in ("objective", "booster", "num_class", "quantile_alpha") if name in parameters
-    }
-    config = xgb.Booster(kind | {"num_feature": 1}).save_config()
-    return {*re.findall(r'"(\w+)":"', config), *signature(xgb.XGBModel).parameters} - {"kwargs", "name"}
-
-
+# %% ../../../nbs/training/trees/learner.ipynb #0a8e2ada
 def xgb_learner(
     dls: Any,  # From `next_visit_dls` or `outcome_dls`; or their `cohort`, which needs no torch
     seed: int = 0,  # The same seed gives the same trees
@@ -246,22 +263,28 @@ def xgb_learner(
     min_cases: int = -1,  # A label with fewer in training gets no trees; -1 for the default
     max_rows: int | None = -1,  # Fit on a random share of the patients, with about this many predictions; None for all
     scale_pos_weight: PosWeight = None,  # A number, one for each label, or "balanced". It distorts probabilities
-    **parameters: Any,  # XGBoost's own, such as `max_depth`
+    **parameters: Any,  # [XGBoost's own](arguments.ipynb), such as `max_depth` or `num_boost_round`
 ) -> TreeLearner:
     "A learner for gradient-boosted trees. Each target has its own defaults."
     cohort = dls if isinstance(dls, Cohort) else dls.cohort
     target = cohort.task.target
     defaults = target.tree_parameters(len(cohort.task.labels))
-    given = {"patience": patience, "min_cases": min_cases, "max_rows": max_rows}
+    own = {
+        "rounds": -1 if rounds is None else rounds,
+        "patience": patience,
+        "min_cases": min_cases,
+        "max_rows": max_rows,
+    }
+    parameters = in_one_spelling({name: value for name, value in own.items() if value != -1} | parameters)
+    given = {name: parameters.pop(name) for name in (*own, *TRAIN_OPTIONS) if name in parameters}
     is_repeated = cohort.task.layout.repeated and not cohort.task.horizons
     defaults |= REPEATED_PARAMETERS if is_repeated else {}
     settings = target.tree_settings | (REPEATED_SETTINGS if is_repeated else {})
-    settings |= {name: value for name, value in given.items() if value != -1}
-    settings |= {"rounds": parameters.pop("n_estimators", rounds), "scale_pos_weight": scale_pos_weight}
-    aliases = {"eta": "learning_rate", "lambda": "reg_lambda", "alpha": "reg_alpha", "random_state": "seed"}
-    parameters = {aliases.get(name, name): value for name, value in parameters.items()}
-    refuse_unknown(parameters, {*_xgboost_names(defaults | parameters), *settings}, "xgb_learner")
-    return load(target.tree_learner)(cohort, settings, defaults | {"seed": seed} | parameters)
+    settings |= given
+    settings |= {"rounds": given.get("rounds"), "scale_pos_weight": scale_pos_weight}
+    if settings["rounds"] is not None and settings["rounds"] < 1:
+        raise InputError(f"The number of rounds is {settings['rounds']}; give 1 or more.")
+    return load(target.tree_learner)(cohort, settings, booster_parameters(defaults | {"seed": seed}, parameters))
 
 
 def fit_trees(cohort: Cohort, run: Run) -> TreeLearner:

@@ -81,8 +81,10 @@ def test_get_preds_is_in_the_order_of_predictions(mode, tmp_path):
     close(learn.get_preds(dl=known)[0], learn.predictions(known).scores())
     scores, truth = learn.get_preds(dl=(new := dls.test_dl(events, labels)))
     table = learn.predict(events, labels, top=1)
-    assert truth is None and new.items.ids["subject_id"].tolist() == table["subject_id"].unique().tolist()
-    close(scores.max(), table.filter(regex="^(probability|value|risk)").max().max())
+    said = table.filter(regex="^(probability|value|risk)").max(axis=1)
+    said = said.groupby([table[name] for name in new.items.ids], sort=False).max()
+    assert truth is None and new.items.ids["subject_id"].tolist() == said.index.get_level_values(0).tolist()
+    close(scores.amax(1), said)
 
 
 @pytest.mark.parametrize("mode", MODES)

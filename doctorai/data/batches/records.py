@@ -40,7 +40,9 @@ def _events_at(task: Task, samples: Samples, step: int) -> list[str]:
     events = _named(codes, task.describe(codes))
     if "values" in samples.per_step:
         row = samples.per_step["values"][[step]]
-        events += [f"{task.layout.variables[i]} {value:.4g}" for i, value in zip(row.indices, row.data, strict=True)]
+        described = task.describe([task.layout.variable_codes[i] for i in row.indices])
+        names = _named([task.layout.variables[i] for i in row.indices], described)
+        events += [f"{name} {value:.4g}" for name, value in zip(names, row.data, strict=True)]
     return events
 
 

@@ -73,7 +73,7 @@ class NetworkPredictor(Predictor):
         "The module's output as probabilities or values, some rows at a time."
         if isinstance(output, Hazards):
             return output.risks(Question.of(self.task))
-        return output.probabilities() if isinstance(output, CodeScores) else [self.activation(output)]
+        return output.probabilities() if isinstance(output, CodeScores) else [self.activation(output.detach())]
 
     def scores(self, batch: Batch) -> Iterator[np.ndarray]:
         return (chunk.cpu().numpy() for chunk in self.chunks(self._output(batch)))

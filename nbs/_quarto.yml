@@ -30,7 +30,7 @@ website:
           - tutorials/doctor_ai.ipynb
           - tutorials/onset.ipynb
           - tutorials/icu_notes.ipynb
-          - tutorials/onset.ipynb
+          - tutorials/hourly.ipynb
           - tutorials/trees_and_shap.ipynb
           - tutorials/trust.ipynb
           - tutorials/transfer.ipynb

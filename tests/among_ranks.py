@@ -30,6 +30,7 @@ def learn_all(folder):
         "visits": dai.next_visit_dls(dai.synthetic_events(120), device="cpu"),
         "uneven": dai.next_visit_dls(visits, bs=3, device="cpu"),
         "outcome": dai.outcome_dls(events, labels["binary"], "6h", device="cpu"),
+        "onset": dai.onset_dls(dai.synthetic_onsets(120), device="cpu"),
     }.items():
         gradients = Gradients()
         learn = dai.gru_learner(dls, **SMALL, **NO_DROPOUT, cbs=gradients, patience=1)

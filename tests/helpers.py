@@ -46,6 +46,9 @@ def ward(n=240, seed=0):
         "multiclass": asked.assign(categorical_value=np.select([risk > 0.5, risk < -0.5], ["high", "low"], "middle")),
         "multilabel": asked.assign(boolean_value_half=risk > 0, boolean_value_rare=risk > 1.5, boolean_value_no=False),
         "regression": asked.assign(float_value=1000 + 50 * risk),
+        "time-to-event": asked.assign(
+            duration=np.exp(3 - risk), event=np.select([np.arange(n) % 3 == 0, risk > 0], ["", "relapse"], "death")
+        ),
     }
 
 

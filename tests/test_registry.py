@@ -66,7 +66,11 @@ def test_every_model_on_every_target(name, mode, tmp_path):
         each.scores()[(each.ids["subject_id"] == subject).to_numpy()] for each in (scored, model.predictions(backwards))
     )
     np.testing.assert_allclose(own, own_backwards, rtol=1e-4)
-    if labels is not None:
+    if model.task.horizons:  # A row for each outcome and horizon
+        table = model.predict(events, asked := labels.iloc[::-1])
+        assert table["subject_id"].tolist() == asked["subject_id"].repeat(own.size).tolist()
+        np.testing.assert_allclose(table.loc[table["subject_id"] == subject, "probability"], own[0], rtol=1e-4)
+    elif labels is not None:
         table = model.predict(events, asked := labels.iloc[::-1])
         assert table["subject_id"].tolist() == asked["subject_id"].tolist()
         answer = table.loc[table["subject_id"] == subject, target_of(mode).output_columns(model.task.labels)]
@@ -87,7 +91,7 @@ def test_an_unknown_target_is_refused():
         target_of("survival")
 
 
-@pytest.mark.parametrize("mode", [mode for mode, target in TARGETS.items() if not target.predicts_codes])
+@pytest.mark.parametrize("mode", [mode for mode, target in TARGETS.items() if target.truth == "outcome"])
 def test_a_target_reads_its_label_table_as_the_cohort_has_it(mode):
     target, (_, table, cohort) = target_of(mode), data_of(mode)
     assert [each for each in TARGETS.values() if each.label_columns(table)] == [target]

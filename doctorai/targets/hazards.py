@@ -39,8 +39,6 @@ def base_rates(
     step = onsets.nnz // MOST_ONSETS + 1  # A large cohort's are those of evenly spread rows
     follow_up, onsets = follow_up[::step], onsets[::step]
     ends, n_outcomes = np.array(edges, float), onsets.shape[1]
-    step = onsets.nnz // MOST_ONSETS + 1
-    follow_up, onsets = follow_up[::step], onsets[::step]
     follow_up, outcome, days = follow_up.astype(float), onsets.indices, onsets.data.astype(float)
     its_follow_up = follow_up.repeat(np.diff(onsets.indptr))
     events, exposures = np.zeros((2, n_outcomes, len(ends)))

@@ -19,6 +19,7 @@ from doctorai.sources.read import kinds_among
 
 pytestmark = pytest.mark.filterwarnings("ignore::doctorai.training.model.DriftWarning")
 
+STAY_TASKS = [task for task in READY_TASKS if task != "sepsis"]  # The synthetic stays have no onset of it
 FOLDERS = {
     "mimic3-demo": "mortality",
     "mimic4-demo": "los-3",
@@ -30,7 +31,7 @@ FOLDERS = {
     "desynpuf": "readmission",
     "uci-diabetes-130": None,
 }
-CASES = [("synthetic", task) for task in ("next-visit", "labels", *READY_TASKS)]
+CASES = [("synthetic", task) for task in ("next-visit", "labels", *STAY_TASKS)]
 CASES += [(name, task) for name, ready in FOLDERS.items() for task in ("next-visit", "labels", ready) if task]
 CASES.remove(("physionet2012", "next-visit"))  # They have no diagnoses
 CASES.remove(("physionet2019", "next-visit"))
@@ -116,7 +117,7 @@ def test_answers_planted_after_the_prediction_change_no_input(name, request):
     assert fingerprint(outcome_cohort(both, labels, notes=name == "synthetic")) == fingerprint(cohort)
 
 
-@pytest.mark.parametrize("task", ["labels", *READY_TASKS])
+@pytest.mark.parametrize("task", ["labels", *STAY_TASKS])
 def test_chance_stays_chance_whatever_is_planted(task):
     rng, n, rows = np.random.default_rng(1), 1500, []
     start = pd.Timestamp("2020-01-01 08:00") + pd.to_timedelta(rng.integers(300, size=n), "D")

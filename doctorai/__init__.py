@@ -19,6 +19,7 @@ _NAMES = {
     "data.splits": "SplitRule",
     "data.loaders": "next_visit_dls outcome_dls CohortLoaders",
     "data.onset.loaders": "onset_dls",
+    "data.table.loaders": "table_dls",
     "data.storage": "save_cohort load_cohort",
     "data.notes": "use_notes",
     "data.extractor": "Extractor",

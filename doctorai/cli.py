@@ -66,6 +66,12 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--calibration", type=float, metavar="SHARE", help="of training patients to set aside for conformal sets")
     add("--resume", action="store_true", help="continue from the last checkpoint in DIR, if there is one")
     add("--overwrite", action="store_true", help="replace a model that is already in DIR")
+    add = parser.add_argument_group("a cohort table, with a row for each patient").add_argument
+    add("--outcome", metavar="COLUMN", help="predict this column from the others; died=2 says which value means yes")
+    add("--id", metavar="COLUMN", help="rows with the same id stay together (a column named like an id)")
+    add("--ignore", type=_names, metavar="A,B", help="columns that are not predictors")
+    add("--duration", metavar="COLUMN", help="the time to the outcome or to the end of follow-up")
+    add("--duration-unit", choices=("days", "months", "years"), help="(days)")
     add = parser.add_argument_group("next visits").add_argument
     add("--group", metavar="MAP", help="predict groups of codes: ccs, ccsr, icd3, or a file")
     add("--targets", type=_names, metavar="KINDS", help="the kinds of code to predict, as in DIAGNOSIS,MEDICATION")
@@ -80,6 +86,8 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--step", help="as in 2h, or visit (1h in a window of up to a week)")
     add("--every", help="predict a ready task all through the stay, as in 1h; --horizon 24h looks only so far ahead")
     add("--features", type=_names, metavar="A,B", help="columns of the label table to use as input")
+    add("--compare", type=_names, metavar="A,B", help="existing scores to set beside the model; they are never input")
+    add("--subgroups", type=_names, metavar="A,B", help="columns to break the results down by")
     add("--notes", choices=NOTE_MODELS, help="how the entities in notes are read (conv)")
     _add_data(parser)
 

@@ -87,6 +87,15 @@ class Task:
         "The cohort that these `Settings` describe. `like` is any model to start from."
         raise NotImplementedError
 
+    @classmethod
+    def read_to_train(cls, data: Any, settings: Any, reading: Any) -> tuple[Any, Any] | None:
+        "The events and labels for `cohort_for`, if the task reads DATA in a way of its own."
+        return None
+
+    def read_to_use(self, data: Any, labels: Any, reading: Any, needs_value: bool) -> tuple[Any, Any] | None:
+        "Likewise for a trained model."
+        return None
+
     @property
     def target(self) -> Target:
         "The kind of answer."
@@ -141,7 +150,7 @@ class Task:
         kinds = kinds_among(data, self.kinds, even_empty=bool(self.gaps))
         events = read_events(data, kinds=kinds, conventions=self.reading)
         found = events.attrs.get("kinds", self.kinds)
-        if lacking := [kind for kind in self.kinds if kind not in found]:
+        if lacking := [kind for kind in self.kinds if kind not in (*found, "withheld")]:
             raise InputError(
                 f"The model learnt from {lacking[0]} too and these events were read without them; read or prepare "
                 f"them with --kinds {','.join(self.kinds)}, or train a model without."
@@ -150,11 +159,15 @@ class Task:
 
     def timeline(self, data: Any) -> Timeline:
         "The same, as arrays."
-        return Timeline(self.read(data), self.spell, self.facts)
+        return self.timeline_of(self.read(data))
 
-    def patients(self, timeline: Timeline, labels: Any) -> Patients:
-        "What the split rule goes by."
-        return patients_of(timeline, self.split_rule)
+    def timeline_of(self, events: pd.DataFrame | None) -> Timeline:
+        "The arrays of what `read` gave, or of some of its rows."
+        return Timeline(events, self.spell, self.facts)
+
+    def patients(self, timeline: Timeline, labels: Any, rule: SplitRule | None = None) -> Patients:
+        "What the task's split rule, or another, goes by."
+        return patients_of(timeline, rule or self.split_rule)
 
     def missing(self, timeline: Timeline, steps: Steps) -> np.ndarray:
         "For each sample, the needed input that it lacks, or an empty text. Refuses data that lacks one altogether."
@@ -289,7 +302,10 @@ class Cohort:
         "A cohort that accounts for every row of the `timeline`, and for what reading it and the `labels` left out."
         attrs = timeline.events.attrs
         accounts = {"reading": Account.from_json(attrs), "events": timeline.ledger.account()}
-        accounts |= {"labels": Account.from_json(labels.attrs)} if isinstance(labels, pd.DataFrame) else {}
+        if isinstance(labels, pd.DataFrame) and "roles" in labels.attrs:  # A cohort table is all the data
+            attrs, accounts["reading"] = labels.attrs, Account.from_json(labels.attrs)
+        elif isinstance(labels, pd.DataFrame):
+            accounts["labels"] = Account.from_json(labels.attrs)
         left_out = sum((account.left_out for account in accounts.values()), Counter()) + left_out
         source, synthetic = attrs.get("source", "a table"), attrs.get("synthetic", False)
         saved = {name: account.to_json() for name, account in accounts.items()}

@@ -235,7 +235,11 @@ def _new_records(task: Task, events: Any, labels: Any, with_labels: bool) -> Rec
     if labels is None and task.layout.features and not task.layout.known_codes:
         events, labels = None, events
     timeline, left_out = task.timeline(events), Counter[str]()
-    labels = None if labels is None else read_labels(labels, needs_value=with_labels, conventions=task.reading)
+    labels = (
+        None
+        if labels is None
+        else read_labels(labels, needs_value=with_labels, needs_id=events is not None, conventions=task.reading)
+    )
     if not with_labels:
         asked = task.unlabelled(timeline, labels, left_out)
         return Records.of(task, asked.samples, asked.reasons)
@@ -274,7 +278,9 @@ def outcome_dls(
     device: torch.device | str | None = None,  # By default a GPU if there is one
     horizon: Any = None,  # For a `duration`: when to judge the risks, such as "1y,5y". With `every`: how far ahead
     every: str | None = None,  # For a ready task: predict this often all through a stay, such as "1h"
+    compare: Sequence[str] = (),  # Existing scores, as columns of the labels or codes of the events. Never input
+    subgroups: Sequence[str] = (),  # Columns of the label table to break the results down by
 ) -> CohortLoaders:
     "DataLoaders for predicting an outcome."
-    cohort = outcome_cohort(events, labels, window, step, features, split, notes, horizon, every)
+    cohort = outcome_cohort(events, labels, window, step, features, split, notes, horizon, every, compare, subgroups)
     return CohortLoaders(cohort, bs, padded, device)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from .batches.samples import ID_COLUMNS, Samples
 from .batches.shared import SharedSamples
@@ -45,6 +46,7 @@ from doctorai.data.questions.needs import (
     moment_at,
     other_moments,
 )
+from .questions.recorded import recorded_readmissions
 from .questions.spans import are_repeated, groups_of, shared_steps
 from doctorai.data.questions.stays import (
     READY_TASKS,
@@ -58,6 +60,9 @@ from doctorai.data.questions.stays import (
 )
 from .questions.windows import duration, input_rows, rows_before, steps_of
 from .splits import Patients, SplitRule, patients_of
+from .table.beside import score_rows
+from .table.columns import NUMBER, YES_NO
+from .table.predictors import TableColumns
 from doctorai.data.targets import (
     FEW_INTEGERS,
     VALUE_COLUMNS,
@@ -84,7 +89,7 @@ REASON = "reason for no answer"  # A column of a ready task's label table
 
 def outcome_kinds(notes: bool) -> list[str]:
     "What an outcome reads from a source such as MIMIC."
-    return ["diagnoses", "procedures", "medications", "measurements", *["notes"] * notes, "other"]
+    return ["diagnoses", "procedures", "medications", "measurements", *["notes"] * notes, "other", "withheld"]
 
 # %% ../../nbs/data/outcomes.ipynb #e67d29d5
 def _table_of(timeline: Timeline, stays: pd.DataFrame) -> dict[str, Any]:
@@ -134,11 +139,14 @@ class OutcomeTask(Task):
     every: str | None = None  # How often the ready task predicts, all through a stay; None for once
     within: float | None = None  # Then: how many days ahead it looks; None for the whole stay
 
+    columns: TableColumns | None = None  # How the label table's features, scores and subgroups are read
     name: str = field(default="outcome", kw_only=True)
 
     def __post_init__(self) -> None:
         if isinstance(self.notes, dict):  # As saved
             self.notes = NoteReader(**self.notes)
+        if isinstance(self.columns, dict):
+            self.columns = TableColumns(**self.columns)
 
     @classmethod
     def kinds_for(cls, settings: Any) -> list[str]:
@@ -157,7 +165,12 @@ class OutcomeTask(Task):
             reads_notes,
             settings.horizon,
             settings.every,
+            settings.compare,
+            settings.subgroups,
         )
+
+    def lines(self) -> list[str]:
+        return (self.columns.lines() if self.columns else []) + super().lines()
 
     @property
     def title(self) -> str:
@@ -186,11 +199,16 @@ class OutcomeTask(Task):
     def label_table(self, timeline: Timeline, labels: Any, with_values: bool, left_out: Counter) -> pd.DataFrame:
         "The user's label table, checked, or else the ready task's."
         if labels is not None:
-            table = read_labels(labels, needs_value=with_values, conventions=self.reading)
+            table = read_labels(
+                labels, needs_value=with_values, needs_id=bool(len(timeline.subject_ids)), conventions=self.reading
+            )
             refuse_mixed_zones(timeline, table.attrs, "labels")
             return distinct_labels(table.assign(row=table.index), self.features, left_out) if with_values else table
         if self.ready is None:
             raise InputError("This model learnt from a label table: pass --labels with whom to predict for, and when.")
+        if self.ready == "readmission" and not timeline.dated:
+            table = recorded_readmissions(timeline, with_values, left_out)
+            return table if with_values else table.assign(**{REASON: np.where(table.pop("died"), DIED, "")})
         if self.every:
             stays = self.ticks(timeline, left_out)
             stays = every_tick(timeline, stays, self.ready, self._growing_step, with_values, left_out)
@@ -213,10 +231,16 @@ class OutcomeTask(Task):
             }
         )
 
-    def patients(self, timeline: Timeline, labels: Any) -> Patients:
-        by_stays = labels is None and self.split_rule.test_from
-        stays = self.label_table(timeline, None, True, Counter()) if by_stays else None
-        return patients_of(timeline, self.split_rule, labels, stays)
+    def patients(self, timeline: Timeline, labels: Any, rule: SplitRule | None = None) -> Patients:
+        own = self.columns and self.columns.fingerprint
+        if self.columns and own and rule is None and own != self.columns.fingerprint_of(labels):
+            raise InputError(
+                "The model's table had no ids and this is another, or in another order, so which rows trained it "
+                "cannot be told; pass --split all if every row is new."
+            )
+        rule = rule or self.split_rule
+        stays = self.label_table(timeline, None, True, Counter()) if labels is None and rule.test_from else None
+        return patients_of(timeline, rule, labels, stays)
 
     def questions(self, timeline: Timeline, table: pd.DataFrame) -> Questions:
         "Whom each row of the label `table` asks about, when, and in which stay."
@@ -280,7 +304,9 @@ class OutcomeTask(Task):
         _account_for_unseen(timeline, subjects, cuts, in_range)
         if len(timeline.subject_ids):
             _count_empty(timeline, table, subjects, sizes == 0, left_out)
-        for name in self.features:
+        if self.columns and self.columns.kinds:
+            return steps._replace(features=pd.concat([steps.features, self.columns.encode(table, left_out)], axis=1))
+        for name in self.features:  # A ready task's one feature, or those of a model of format 1
             steps.features[name] = (cuts - stays["start"]) / DAY if self.ready else numbers_of(table, name)
         return steps
 
@@ -304,6 +330,10 @@ class OutcomeTask(Task):
                 ids, timeline, steps.subject, _cuts(timeline, table), self.in_icu, table.get("stay's start")
             )
         about = attributes_of(timeline, steps.subject, **ids.reset_index(drop=True))
+        if self.columns:
+            about = about.assign(
+                **self.columns.beside(table, timeline, timeline.find(table["subject_id"]), _cuts(timeline, table))
+            )
         if steps.spans is None:
             samples = Samples(about, steps.offsets, *self.layout.encode(timeline, steps), times=steps.time)
         else:
@@ -398,7 +428,7 @@ class OutcomeTask(Task):
         if labels is None:
             subjects = pd.DataFrame({"subject_id": timeline.subject_ids[pd.unique(timeline.subject)]}, dtype="str")
             table = subjects.merge(table, how="left")
-            if (has_none := table["prediction_time"].isna()).any():
+            if (has_none := table.iloc[:, 1].isna()).any():
                 reason = table.get("reason", pd.Series(index=table.index, dtype="str"))
                 table["reason"] = reason.mask(has_none, "the patient has no stay that the task is about")
         return table, scores.max(1)[asked.reasons == ""]
@@ -466,6 +496,8 @@ def _new_task(
     if ready and task.every:
         task.in_icu, task.features = starts_in_icu(timeline, ready), [STAY_DAYS]
         step = step or (None if window else task.every)
+    elif ready == "readmission" and not timeline.dated:
+        pass  # The source gives the answers
     elif ready == "readmission":
         starts_in_icu(timeline, ready)
         task.features = [STAY_DAYS]
@@ -521,7 +553,8 @@ def _open_questions(
 
 def _fit_needs(task: OutcomeTask, timeline: Timeline, asked: Questions, steps: Steps, is_train: np.ndarray) -> None:
     "Record the inputs that the training samples had, and when they were predicted."
-    task.layout.ranges = {} if task.ready else fit_ranges(steps.features.loc[is_train, list(task.features)])
+    numbers = task.columns.named(NUMBER, YES_NO) if task.columns else []
+    task.layout.ranges = fit_ranges(steps.features.loc[is_train, numbers])
     task.gaps = fit_gaps(task.layout, timeline, steps, is_train)
     if task.after:
         last_event = asked.stays["start"].to_numpy(copy=True)
@@ -544,24 +577,31 @@ def outcome_cohort(
     notes: Any = True,  # Read the medical entities in notes: True, False, your own extractor or a table of them
     horizon: Horizon = None,  # For a `duration`: when to judge the risks, such as "1y,5y". With `every`: how far ahead
     every: str | None = None,  # For a ready task: predict this often all through a stay, such as "1h"
+    compare: Sequence[str] = (),  # Existing scores, as columns of the labels or codes of the events. Never input
+    subgroups: Sequence[str] = (),  # Columns of the label table to break the results down by
 ) -> Cohort:
     "Samples for predicting an outcome, with everything fitted on the training patients."
     ready = labels if isinstance(labels, str) and labels in READY_TASKS else None
-    features = [features] if isinstance(features, str) else list(features)
+    features, compare, subgroups = (
+        [each] if isinstance(each, str) else list(each) for each in (features, compare, subgroups)
+    )
     if events is None and not features:
         raise InputError("With no events and no features there is nothing to learn from; give one of them.")
     if ready and features:
         raise InputError(f"Features are columns of a label table, and task {ready} has none; give a label table.")
-    if answers := [name for name in features if name_key(name).startswith(tuple(map(name_key, VALUE_COLUMNS)))]:
+    named = [name for name in features if not name.startswith(" ")]  # Not a cohort table's own `event` and the like
+    if answers := [name for name in named if name_key(name).startswith(tuple(map(name_key, VALUE_COLUMNS)))]:
         raise InputError(f"Column {answers[0]!r} is the label, so it cannot be a feature; leave it out.")
-    if keys := [name for name in features if name_key(name) in ("subjectid", "split", "row")]:
+    if keys := [name for name in named if name_key(name) in ("subjectid", "split", "row")]:
         raise InputError(
             f"Column {keys[0]!r} says which row or patient this is, so it cannot be a feature; leave it out."
         )
     if events is not None:
         events = read_events(events, kinds=kinds_among(events, outcome_kinds(notes is not False)))
     timeline, left_out = Timeline(events), Counter[str]()
-    labels = None if ready else read_labels(labels)
+    labels = None if ready else read_labels(labels, needs_id=events is not None)
+    for name in compare:
+        timeline.withhold(score_rows(timeline, name))
     often = _how_often(ready, every, horizon)
     task = _new_task(timeline, ready, window, step, features=features, split_rule=split or SplitRule(), **often)
     patients = task.patients(timeline, labels)
@@ -579,7 +619,7 @@ def outcome_cohort(
         remark = f"different values in integer_value, read as {read_as}; categorical_value or float_value would choose"
         labels.attrs["remarks"] = {**labels.attrs.get("remarks", {}), remark: n_values}
     if has_durations := bool(Durations().label_columns(table)):
-        if answers := [name for name in features if name_key(name) in ("duration", "event")]:
+        if answers := [name for name in named if name_key(name) in ("duration", "event")]:
             raise InputError(f"Column {answers[0]!r} is the label, so it cannot be a feature; leave it out.")
         table = censored_at_the_test_date(task, timeline, asked.subjects, table, splits == "test", left_out)
     elif horizon is not None and not task.every:
@@ -588,6 +628,11 @@ def outcome_cohort(
             f"--horizon is for a time to event, or a task asked all through a stay; {remedy}, or leave it out."
         )
     task.mode, task.labels, task.base_rates, task.spread = fit_targets(table[is_train], left_out)
+    if features or compare or subgroups:
+        known = [
+            name for name in subgroups if name.lower() not in {"age", *timeline.kinds.str.lower()} or name in table
+        ]
+        task.columns = TableColumns.of(asked.table, is_train, features, compare, known)
     task.competing = list(range(len(task.labels))) if has_durations else []
     ahead = f" within {task.within * 24:g} hours" if task.within and (ready != "sepsis" or horizon) else ""
     task.labels = [READY_TASKS[ready] + ahead] if ready else task.labels
@@ -603,6 +648,11 @@ def outcome_cohort(
     _fit_needs(task, timeline, asked, steps, is_train)
     samples, kept = task.with_targets(task.encode(timeline, table, steps, left_out, found), table, left_out)
     cohort = Cohort.divide(task, samples, splits[kept], left_out, timeline, training_rows, labels)
+    if task.columns and compare:
+        truth = cohort["train"].targets[task.target.truth]
+        task.columns.orient(
+            cohort["train"].about, truth.toarray() > 0 if issparse(truth) else truth.reshape(len(truth), -1)
+        )
     if has_durations:
         fit_horizons(task, cohort["train"], horizon)
     return cohort

@@ -26,6 +26,8 @@ MIN_SAMPLES, MAX_CLASSES, FEW_INTEGERS = 10, multiclass.MAX_CLASSES, 10
 # %% ../../nbs/data/targets.ipynb #0280e541
 def distinct_labels(table: pd.DataFrame, features: Sequence[str], left_out: Counter) -> pd.DataFrame:
     "The label table in one fixed order, with each row once."
+    if "roles" in table.attrs or table.attrs.get("numbered"):  # Each row of a cohort table is a question of its own
+        return table.sort_values("subject_id", kind="stable", ignore_index=True)
     question = [name for name in ("subject_id", "prediction_time", "visit_order", *features) if name in table]
     values = [name for target in TARGETS.values() for name in target.label_columns(table)]
     distinct = table.drop_duplicates(question + values + ["integer_value"] * ("integer_value" in table))

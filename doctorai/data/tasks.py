@@ -23,6 +23,7 @@ class TaskKind(NamedTuple):
         return resolve_name(f"doctorai.data.{self.path}")
 
 
+_BESIDE: dict[str, Any] = {"compare": (), "subgroups": ()}
 TASK_KINDS = {  # By the `name` that a task is saved with
     "next-visit": TaskKind(
         "next visits", "next_visit:NextVisitTask", ("next-visit",), {"group": None, "targets": None}
@@ -31,7 +32,13 @@ TASK_KINDS = {  # By the `name` that a task is saved with
         "outcomes",
         "outcomes:OutcomeTask",
         ("mortality", "icu-mortality", "los-3", "los-7", "readmission", "sepsis"),
-        {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None, "every": None},
+        {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None, "every": None} | _BESIDE,
+    ),
+    "table": TaskKind(
+        "a cohort table, with --outcome",
+        "table.task:TableTask",
+        (),
+        dict.fromkeys(["outcome", "id", "duration", "duration_unit", "horizon"]) | {"ignore": ()} | _BESIDE,
     ),
     "onset": TaskKind(
         "onsets",

@@ -52,7 +52,11 @@ def questions_of(model: Model, events: Any, subject: Any, labels: Any = None) ->
     "A subject's questions, from their own rows alone."
     subject, left_out = str(subject).strip(), Counter[str]()
     events = model.task.read(events)
-    labels = None if labels is None else read_labels(labels, needs_value=False, conventions=model.task.reading)
+    labels = (
+        None
+        if labels is None
+        else read_labels(labels, needs_value=False, needs_id=events is not None, conventions=model.task.reading)
+    )
     where, ids = ("events", events) if labels is None else ("labels", labels)
     if ids is None:
         raise InputError("There is nothing to explain from; give events, or labels with features.")
@@ -62,7 +66,7 @@ def questions_of(model: Model, events: Any, subject: Any, labels: Any = None) ->
     events, labels = (
         None if table is None else table[_rows_of(table, subject)].reset_index(drop=True) for table in (events, labels)
     )
-    timeline = Timeline(events, model.task.spell, model.task.facts)
+    timeline = model.task.timeline_of(events)
     samples, _, reasons = model.task.unlabelled(timeline, labels, left_out)
     clock = "prediction_time" if timeline.dated or "visit_order" not in samples.about else "visit_order"
     left_out += timeline.ledger.account().left_out

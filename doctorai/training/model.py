@@ -136,7 +136,11 @@ class Model:
         if top < 1:
             raise InputError(f"top is {top}; give 1 or more.")
         timeline, left_out = self.task.timeline(events), Counter[str]()
-        labels = None if labels is None else read_labels(labels, needs_value=False, conventions=self.task.reading)
+        labels = (
+            None
+            if labels is None
+            else read_labels(labels, needs_value=False, needs_id=events is not None, conventions=self.task.reading)
+        )
         stays, asked = self.task.latest(timeline, labels, left_out) if latest else (None, None)
         if stays is not None and asked is None:
             return self._of_no_stay(stays, left_out)

@@ -4,11 +4,13 @@
 
 # %% auto #0
 __all__ = ['State', 'AGE_GROUPS', 'Predictor', 'load_predictor', 'joint_state', 'load_each', 'predictions_of',
-           'gap_predictions_of', 'Baseline', 'baseline_predictions']
+           'gap_predictions_of', 'Baseline', 'baseline_predictions', 'score_predictions']
 
 # %% ../../nbs/training/predictor.ipynb #1ea28c3e
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ import pandas as pd
 from ..data.batches.samples import Batch, Samples, batches_of
 from ..data.cohort import Task
 from ..data.events.timeline import MIN_GAP
+from ..data.table.beside import SCORE
 from ..data.vocabulary import owners
 from ..errors import InputError
 from ..evaluation.predictions import Predictions, chunk_rows, top_labels
@@ -108,7 +111,7 @@ def _ids_and_attributes(samples: Samples) -> tuple[pd.DataFrame, pd.DataFrame]:
     sample = np.searchsorted(samples.offsets, samples.rows, "right") - 1
     about = samples.about.astype({"subject_id": "category"}).iloc[sample].reset_index(drop=True)
     ids = about[samples.ids.columns]
-    attributes = about.drop(columns=ids.columns)
+    attributes = about.drop(columns=[*ids.columns, *about.columns[about.columns.str.startswith(SCORE)]])
     if samples.label_of_code is not None:
         ids = ids.assign(visits_seen=samples.rows - samples.offsets[sample] + 1)
     if (ages := samples.last_ages()) is not None:
@@ -194,4 +197,17 @@ def baseline_predictions(
         baselines = {name: each.at(task.horizons) for name, each in (learnt or {}).items()}
     else:
         baselines = {name: Baseline(task, name) for name in task.target.baselines}
-    return {name: predictions_of(each, task, samples) for name, each in baselines.items()}
+    found = {name: predictions_of(each, task, samples) for name, each in baselines.items()}
+    return found | score_predictions(task, samples)
+
+
+def score_predictions(task: Task, samples: Samples) -> dict[str, Predictions]:
+    "The existing scores that were named to compare with, as rankings. A patient without one gets the median."
+    found, about = {}, samples.in_order_given().about
+    for column in about.columns[about.columns.str.startswith(SCORE)]:
+        name, score = column.removeprefix(SCORE), about[column].astype(float)
+        score = score.fillna(score.median()).fillna(0).to_numpy()[:, None] * task.columns.scores[name]  # type: ignore[attr-defined]
+        ranked = np.repeat(score, len(task.labels) * max(1, len(task.horizons)), 1)
+        alike = predictions_of(Baseline(task, name), task, samples)
+        found[name] = replace(alike, chunks=partial(iter, [ranked]), is_probability=False)
+    return found

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..data.cohort import Cohort
 from ..data.events.timeline import Timeline
-from ..data.splits import Patients, SplitRule, patients_of
+from ..data.splits import Patients, SplitRule
 from ..errors import InputError, options_of
 from ..evaluation.assessment import Assessment
 from ..training.model import Model
@@ -25,7 +25,7 @@ from .settings import Log, Reading
 
 # %% ../../nbs/workflows/evaluate.ipynb #5e50cb16
 def _patients(model: Model, timeline: Timeline, labels: Any, split: str | None) -> Patients:
-    return patients_of(timeline, SplitRule(), labels) if split == "all" else model.task.patients(timeline, labels)
+    return model.task.patients(timeline, labels, SplitRule() if split == "all" else None)
 
 
 def _splits(model: Model, patients: Patients, split: str | None) -> np.ndarray:

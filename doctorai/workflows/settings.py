@@ -44,6 +44,13 @@ class Settings:
     model: Annotated[str, "One of `MODELS`; by default gru, or for sepsis xgboost"] = ""
     task: Annotated[str | None, "One of `TASKS`; next visits unless there are `labels`"] = None
     labels: Annotated[Any, "A label table"] = None
+    outcome: Annotated[str | None, "A cohort table's column to predict; COLUMN=VALUE says what means yes"] = None
+    id: Annotated[str | None, "A cohort table's column of ids"] = None
+    ignore: Annotated[Sequence[str], "A cohort table's columns that are not predictors"] = ()
+    duration: Annotated[str | None, "A cohort table's column of time to the outcome or the end of follow-up"] = None
+    duration_unit: Annotated[str | None, "Of `duration`: days, months or years"] = None
+    compare: Annotated[Sequence[str], "Outcomes: existing scores to set beside the model; never input"] = ()
+    subgroups: Annotated[Sequence[str], "Outcomes: columns to break the results down by"] = ()
     window: Annotated[str | None, "Outcomes: how far back to read"] = None
     step: Annotated[str | None, "Outcomes: the length of a step, or 'visit'"] = None
     every: Annotated[str | None, "Ready tasks: predict this often all through a stay, such as '1h'"] = None
@@ -78,6 +85,8 @@ class Settings:
                 raise InputError(f"--{name} is {getattr(self, name)}; give {least} or more.")
         if self.task and self.labels is not None:
             raise InputError("--task and --labels both say what to predict; give one of them.")
+        if self.outcome and (self.task or self.labels is not None):
+            raise InputError("--outcome says what to predict, and so do --task and --labels; give one of them.")
         if self.new_patients and not self.init:
             raise InputError("--new-patients is about the model of --init; add that, or leave it out.")
         for name in ("epochs", "init", "notes"):
@@ -87,11 +96,15 @@ class Settings:
     @property
     def task_kind(self) -> TaskKind:
         "What is predicted."
+        if self.outcome:
+            return TASK_KINDS["table"]
         return TASK_KINDS["outcome"] if self.labels is not None else TASKS[self.task or "next-visit"]
 
     def refuse_unused(self, kind: TaskKind) -> None:
         "Stop at a setting that only other kinds of task take."
         for other in TASK_KINDS.values():
             if unused := [name for name in other.options if name not in kind.options and is_given(getattr(self, name))]:
-                remedy = "leave it out" if self.task or self.labels is not None else "add --task or --labels"
+                remedy = (
+                    "leave it out" if self.task or self.outcome or self.labels is not None else "add --task or --labels"
+                )
                 raise InputError(f"--{unused[0].replace('_', '-')} is for {other.description}; {remedy}.")

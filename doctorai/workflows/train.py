@@ -30,7 +30,7 @@ from ..training.learner import CohortLearner
 from ..training.model import Model
 from ..training.registry import Run
 from ..training.saving import model_of, refuse_to_replace, write_model
-from .inputs import read_inputs, with_kinds
+from .inputs import read_to_train
 from .progress import Progress
 from .results import assess_split, versions, write_results
 from .settings import FITTING, Log, Reading, Settings
@@ -76,7 +76,7 @@ def _spread(runs: pd.DataFrame) -> str:
 # %% ../../nbs/workflows/train.ipynb #5b5e73af
 def _cohort(data: Any, settings: Settings, reading: Reading) -> Cohort:
     def build() -> Cohort:
-        return cohort_for(*read_inputs(data, settings.labels, reading), settings)
+        return cohort_for(*read_to_train(data, settings, reading), settings)
 
     if world_size() == 1:
         return build()
@@ -126,7 +126,6 @@ def _run(
 ) -> Assessment | None:
     out = progress.out
     if cohort is None:
-        reading = with_kinds(data, reading, settings.task_kind.load().kinds_for(settings))
         cohort = _cohort(data, settings, reading)
     log(f"{cohort}\n")
     from_first_rank(lambda: progress.start(resume))

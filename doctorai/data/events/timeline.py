@@ -161,6 +161,11 @@ class Timeline:
         if self.visit is not None:
             self.is_fact &= (self.visit < 0) | self.is_kind(*kinds)
 
+    def withhold(self, rows: np.ndarray) -> None:
+        "Keep these rows from being input."
+        self.is_reserved, self.is_fact = self.is_reserved | rows, self.is_fact & ~rows
+        self.ledger.use(rows)
+
     def find(self, ids: Collection[str]) -> np.ndarray:
         "The subject with each of `ids`, however it is spelt; -1 for none."
         position, distinct = pd.factorize(np.asarray(ids, object))

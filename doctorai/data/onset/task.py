@@ -154,9 +154,9 @@ class OnsetTask(Task):
             flow.keep(asked[is_kept], name, reason.replace(" yet", ""))
         return steps, asked[is_kept]
 
-    def patients(self, timeline: Timeline, labels: Any) -> Patients:
-        if not self.split_rule.test_from:
-            return patients_of(timeline, self.split_rule)
+    def patients(self, timeline: Timeline, labels: Any, rule: SplitRule | None = None) -> Patients:
+        if not (rule := rule or self.split_rule).test_from:
+            return patients_of(timeline, rule)
         asked = self.visits(timeline, _no_limits(timeline), Flow(timeline, Counter()))[1]
         first = asked.groupby("subject")["time"].min().reindex(range(len(timeline.subject_ids))).to_numpy()
         first = np.where(np.isnan(first), timeline.first_seen, first) + real_time_offsets(timeline)[0, :-1]

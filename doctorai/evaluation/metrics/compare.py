@@ -88,10 +88,11 @@ def compare_predictions(
         if np.isnan(merit).all():
             continue
         versus = rivals[np.nanargmax(merit)]
-        for model in models:
-            if model != versus and (model, name) in figures:
-                difference = (figures[model, name] - figures[versus, name]).interval(level)
-                table[model, name] |= dict(zip(_COLUMNS[3:], (versus, *difference.values()), strict=True))
+        own_scores = [rival for rival in baselines if rival != versus and rival not in first.target.baselines]
+        for model, other in [*((model, versus) for model in models), *((rival, first_name) for rival in own_scores)]:
+            if model != other and (model, name) in figures:
+                difference = (figures[model, name] - figures[other, name]).interval(level)
+                table[model, name] |= dict(zip(_COLUMNS[3:], (other, *difference.values()), strict=True))
     index = pd.MultiIndex.from_tuples(list(table), names=["model", "metric"])
     result = Comparison(list(table.values()), index=index, columns=list(_COLUMNS))
     result.attrs["caption"] = f"{len(first):,} predictions for {first.n_patients:,} {scored}; {level:.0%} intervals"

@@ -119,6 +119,8 @@ def _at(about: pd.DataFrame, clock: str, at: Any) -> int:
 def step_name(model: Model) -> str:
     "What a step of this model is called."
     step = getattr(model.task, "step", None)
+    if step and not getattr(model.task, "window", None):  # The first holds all that came before
+        return "step"
     return "visit" if step is None else {DAY / 24: "hour", DAY: "day"}.get(duration(step), "step")
 
 # %% ../../nbs/explain/prediction.ipynb #fe0361f5

@@ -153,7 +153,13 @@ class OutcomeHead(Head):
     def defaults(cls, task: OutcomeTask) -> Architecture:
         own = {"pooling": ("last", "mean", "max"), "summaries": True, "notes": "conv"}
         if task.layout.repeated and task.step and not task.window:  # So many predictions need no such help
-            own |= {"pooling": ("last",), "summaries": False}
+            own |= {
+                "pooling": ("last",),
+                "summaries": False,
+                "embedding_size": 32,
+                "hidden_sizes": (32,),
+                "output_dropout": 0.2,
+            }
         return {"embedding_size": 64, "hidden_sizes": (64,), "output_dropout": 0.5, **own}
 
     @classmethod

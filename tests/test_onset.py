@@ -105,9 +105,10 @@ def test_labels_equal_a_plain_reading(options, plain, seed):
     assert (lost["patients"], lost["predictions"]) == (150 - patients, cohort.flow[0][2] - predictions)
 
 
-def test_order_duplicates_and_the_test_period_change_no_training(tmp_path):
+def test_order_duplicates_and_the_test_period_change_no_training(tmp_path, monkeypatch):
     events, split = table(lives()), dai.SplitRule(test_from=ZERO + 255 * DAY)
     cohort = onset_cohort(events, split=split)
+    monkeypatch.setattr("doctorai.data.onset.outcomes.ROWS_AT_ONCE", 50)
     assert fingerprint(
         onset_cohort(pd.concat([events, events]).sample(frac=1, random_state=0), split=split)
     ) == fingerprint(cohort)

@@ -95,34 +95,34 @@ class Items(NamedTuple):
 def whole_records(timeline: Timeline, periods: pd.DataFrame, marks: np.ndarray) -> Items:
     "Each patient's inputs and discharges, with a mark at each start of observation and at their one of `marks`."
     rows = np.flatnonzero(is_input(timeline) | timeline.is_kind(HOSPITAL_DISCHARGE) & ~np.isnan(timeline.time))
-    subject = np.concatenate(
-        [timeline.subject[rows], periods["subject"], np.arange(len(marks))], dtype=np.int32, casting="same_kind"
-    )
-    time = np.concatenate([timeline.time[rows], periods["start"], marks])
-    return Items(np.append(rows, np.full(len(periods) + len(marks), -1)), subject, time).where(np.isfinite(time))
+    subject, time = np.append(periods["subject"], np.arange(len(marks))), np.append(periods["start"], marks)
+    subject, time = subject[np.isfinite(time)].astype(np.int32), time[np.isfinite(time)]
+    row = np.append(rows.astype(np.int32), np.full(len(time), -1, np.int32))
+    return Items(row, np.append(timeline.subject[rows], subject), np.append(timeline.time[rows], time))
 
 # %% ../../../nbs/data/onset/observation.ipynb #38b869fc
-def _reach(timeline: Timeline, items: Items, part: np.ndarray) -> np.ndarray:
-    "For `items` in order, the position of the next one of the same visit and `part`, or else their own."
-    reach = np.arange(len(part))
-    if timeline.visit is not None:
-        own = np.flatnonzero((items.row >= 0) & (np.append(timeline.visit, -1)[items.row] >= 0))
-        key = part[own] * (int(timeline.visit.max(initial=0)) + 1) + timeline.visit[items.row[own]]
-        order = np.argsort(key, kind="stable")
-        own, key = own[order], key[order]
-        goes_on = (np.diff(key) == 0) & (np.diff(items.time[own]) <= LONGEST_PAUSE)
-        reach[own[:-1][goes_on]] = own[1:][goes_on]
-    return reach
+def _is_over(visit: np.ndarray, time: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+    "For items in order, whether no visit goes on after each, short of the next cut."
+    own, reach = np.flatnonzero(visit >= 0), np.arange(len(visit), dtype=np.int32)
+    key = np.cumsum(is_cut)[own] * (int(visit.max(initial=0)) + 1) + visit[own]
+    order = np.argsort(key, kind="stable")
+    own, key = own[order], key[order]
+    goes_on = (np.diff(key) == 0) & (np.diff(time[own]) <= LONGEST_PAUSE)
+    reach[own[:-1][goes_on]] = own[1:][goes_on]
+    return np.maximum.accumulate(reach) == np.arange(len(reach), dtype=np.int32)
+
+
+def _differs(values: np.ndarray) -> np.ndarray:
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
 
 
 def visit_steps(timeline: Timeline, items: Items, subjects: np.ndarray) -> Steps:
     "The steps of a sample for each of `subjects`. A row that is no input, as a discharge, prolongs its visit."
-    order = np.lexsort((items.row < 0, items.time, items.sample))
-    row, sample, time = items = items.where(order)
-    is_cut = np.diff(sample, prepend=-1) != 0
-    is_cut[1:] |= (row[:-1] < 0) & (np.diff(time) > 0)
-    is_over = np.maximum.accumulate(_reach(timeline, items, np.cumsum(is_cut))) == np.arange(len(row))
-    is_first = is_cut | (np.roll(is_over, 1) & (np.diff(time // DAY, prepend=np.nan) != 0))
+    row, sample, time = items.where(np.lexsort((items.row < 0, items.time, items.sample)))
+    is_cut, is_first = _differs(sample) | (np.roll(row < 0, 1) & _differs(time)), _differs(time // DAY)
+    if timeline.visit is not None:
+        is_first &= np.roll(_is_over(np.append(timeline.visit, np.int32(-1))[row], time, is_cut), 1)
+    is_first |= is_cut
     step = np.cumsum(is_first, dtype=np.int32) - 1
     lengths = np.bincount(sample[is_first], minlength=len(subjects))
     refuse_long_histories(np.append(timeline.subject_ids, "")[subjects], lengths)

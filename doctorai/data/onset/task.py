@@ -137,7 +137,9 @@ class OnsetTask(Task):
         "Everyone's steps before their limit, and those at which they are asked."
         periods, everyone = observation_periods(timeline), np.arange(len(limits))
         items = whole_records(timeline, periods, self.index_times(timeline)[:-1])
-        steps = visit_steps(timeline, items.where(items.time < limits[items.sample]), everyone)
+        items = items.where(items.time < limits[items.sample])
+        steps = visit_steps(timeline, items, everyone)
+        del items
         asked = pd.DataFrame(
             {"subject": owners(steps.offsets), "time": steps.time, "step": np.arange(len(steps.time))}
         ).dropna()
@@ -151,7 +153,7 @@ class OnsetTask(Task):
         is_kept = np.ones(len(asked), bool)
         for name, reason, is_met in self.conditions(timeline, asked):
             is_kept &= np.asarray(is_met)
-            flow.keep(asked[is_kept], name, reason.replace(" yet", ""))
+            flow.keep(asked.loc[is_kept, ["subject"]], name, reason.replace(" yet", ""))
         return steps, asked[is_kept]
 
     def patients(self, timeline: Timeline, labels: Any, rule: SplitRule | None = None) -> Patients:

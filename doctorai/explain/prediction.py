@@ -94,7 +94,7 @@ def sample_of(
 def label_of(model: Model, sample: Samples, label: str | None) -> np.ndarray:
     "As `labels_to_explain`, for one sample, which must be at risk of it."
     position = labels_to_explain(model, sample, label)
-    if model.task.horizons and has_had(sample)[0, position[0]]:
+    if np.broadcast_to(has_had(sample), (1, len(model.task.labels)))[0, position[0]]:
         subject, disease = sample.about["subject_id"].iloc[0], model.task.labels[position[0]]
         raise InputError(f"Subject {subject!r} has had {disease} already, so has no risk of its onset; name another.")
     return position

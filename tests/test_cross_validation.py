@@ -114,19 +114,19 @@ def test_every_outcome(mode):
     assert result.predictions.n_patients == 120 and result.assessment.verdict.kind in ("better", "likely leak")
 
 
-@pytest.mark.parametrize("task", ["next-visit", "onset"])
-def test_folds_with_labels_of_their_own_are_pooled_without_changing_a_figure(task, monkeypatch):
+@pytest.mark.parametrize("name", ["recall@10", "brier"])
+def test_folds_with_labels_of_their_own_are_pooled_without_changing_a_figure(name, monkeypatch):
     folds, judge = [], cross_validation.judge_folds
     monkeypatch.setattr(cross_validation, "judge_folds", lambda each, *rest: folds.extend(each) or judge(each, *rest))
-    events = dai.synthetic_onsets(400) if task == "onset" else dai.synthetic_events(80)
-    whole = dai.cross_validate(events, task=task, cv=2, **QUICK).predictions
-    second = folds[1].models["xgboost"]
-    assert list(second.labels) != list(whole.labels)
-    part, name = (
-        whole.subset(np.arange(len(whole)) >= len(whole) - len(second)),
-        "brier" if task == "onset" else "recall@10",
-    )
-    assert dai.metric(part, name) == pytest.approx(dai.metric(second, name), abs=2e-3)
+    if name == "brier":  # One patient has a cause that their own fold's model has never seen
+        table = patients().assign(duration=np.arange(300) % 97 + 1.0, event=["rare", "", *["usual", ""] * 149])
+        whole = validated(table.drop(columns="boolean_value"), cv=2).predictions
+    else:
+        whole = dai.cross_validate(dai.synthetic_events(80), cv=2, **QUICK).predictions
+    parts = [next(iter(fold.models.values())) for fold in folds]
+    assert list(parts[0].labels) != list(parts[1].labels)
+    for part, rows in zip(parts, np.arange(2)[:, None] == (np.arange(len(whole)) >= len(parts[0])), strict=True):
+        assert dai.metric(whole.subset(rows), name) == pytest.approx(dai.metric(part, name))
 
 
 def test_few_events_bring_advice_and_options_reach_the_learner(tmp_path):

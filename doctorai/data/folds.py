@@ -50,8 +50,7 @@ class Folds:
             raise InputError(f"{len(patients):,} patients are too few for {count} folds; each fold needs two.")
         patients["luck"] = hash_fractions(f"{seed} {key}" for key in patients.index)
         keys = patients.sort_values(list(patients)).index.to_numpy(object)
-        hands = np.random.default_rng(seed).permuted(np.tile(np.arange(count), (-(-len(keys) // count), 1)), axis=1)
-        return cls(keys, hands.ravel()[: len(keys)], count, seed)
+        return cls(keys, np.resize(np.random.default_rng(seed).permutation(count), len(keys)), count, seed)
 
     @classmethod
     def of(cls, samples: Samples, truth: str, count: int, seed: int = 0) -> "Folds":

@@ -60,6 +60,7 @@ _NAMES = {
     "training.neural.checkpoint": "Checkpoint",
     "training.neural.callbacks": "LayerStats",
     "training.trees.learner": "xgb_learner",
+    "training.linear.learner": "odds_ratios",
     "training.ensemble": "ensemble_learner",
     "training.saving": "save_model load_model",
     "paper.icu_protocol": "icu_protocol",
@@ -76,6 +77,8 @@ _NAMES = {
     "workflows.prepare": "prepare",
     "workflows.train": "train",
     "workflows.evaluate": "evaluate",
+    "workflows.cross_validation": "cross_validate",
+    "workflows.recalibrate": "recalibrate",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)

@@ -7,6 +7,7 @@ __all__ = ['build_parser', 'main']
 
 # %% ../nbs/cli.ipynb #0c1d5a1f
 import argparse
+import ast
 import signal
 import sys
 import threading
@@ -28,6 +29,21 @@ class _Columns(argparse.Action):
         if not ours or not theirs:
             parser.error(f"--column is {pair!r}; write it as subject_id=PATIENT")
         namespace.columns = {**getattr(namespace, "columns", {}), ours: theirs}
+
+
+class _Options(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, pair: Any, option: str | None = None) -> None:
+        name, _, text = (part.strip() for part in pair.partition("="))
+        if not name or not text:
+            parser.error(f"--set is {pair!r}; write it as max_depth=3")
+        try:
+            value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+        except (ValueError, SyntaxError):
+            value = text
+        namespace.set = {**getattr(namespace, "set", {}), name: value}
+
+
+_THRESHOLD = "flag from this risk, as in 0.2, or so as to find a share of the cases, as in sensitivity=0.8"
 
 
 def _names(text: str) -> list[str]:
@@ -60,6 +76,10 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, metavar="N", help="(chosen from the size of the cohort)")
     add("--seed", type=int, metavar="S", help="the same seed gives the same model (0)")
     add("--runs", type=int, metavar="N", help="train with N seeds, and give the mean and spread")
+    add("--cv", type=int, metavar="K", help="judge by cross-validation in K folds, and save a model of them all")
+    add("--tune", type=int, metavar="N", help="try N sets of options on the validation patients (needs Optuna)")
+    add("--set", action=_Options, metavar="NAME=VALUE", help="an option of the learner, as in max_depth=3; repeatable")
+    add("--threshold", metavar="RISK", help=f"{_THRESHOLD} (the best F1)")
     add("--init", metavar="DIR", help="start from this model's weights")
     add("--new-patients", action="store_true", help="with --init: none of these patients trained that model")
     add("--test-from", metavar="DATE", help="test on the patients first seen from this date on")
@@ -132,6 +152,16 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--out", metavar="DIR", help="the folder for metrics.json and report.html")
     whom = "whom to score (those that cannot have shaped the model); all, if every patient is new"
     evaluate.add_argument("--split", choices=("test", "valid", "train", "calibration", "all"), help=whom)
+
+    summary = "fit a model's risks and threshold to a new site"
+    recalibrate = _command(commands, "recalibrate", "workflows.recalibrate.recalibrate", summary)
+    _add_use(recalibrate, "model")
+    recalibrate.add_argument("--out", required=True, metavar="DIR", help="the folder for the new model and its report")
+    recalibrate.add_argument("--threshold", metavar="RISK", help=f"{_THRESHOLD} (as in training)")
+    recalibrate.add_argument(
+        "--split", choices=("all", "test"), help="whom to use; test, if DATA also trained it (all)"
+    )
+    recalibrate.add_argument("--overwrite", action="store_true", help="replace a model that is already in --out")
 
     explain = _command(commands, "explain", "workflows.explain.explain_subject", "say what drove one prediction")
     _add_use(explain, "folder")

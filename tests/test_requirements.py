@@ -36,7 +36,8 @@ def used():
 
 def test_the_requirements_are_what_is_used():
     required = listed("requirements", "install") + listed("extras", "vectors") + listed("extras", "ccs")
-    assert {each.name.removesuffix("-cpu") for each in required} == used()
+    required += listed("extras", "tune")
+    assert {each.name.removesuffix("-cpu").replace("scikit-learn", "sklearn") for each in required} == used()
     assert all({">=", "=="} & {bound.operator for bound in each.specifier} for each in required)
 
 

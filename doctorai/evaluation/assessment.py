@@ -72,6 +72,7 @@ class Assessment:
     fairness: Fairness | None = None
     gaps: pd.DataFrame | None = None
     extra: dict[str, pd.DataFrame] = field(default_factory=dict)  # A target's own tables, by their name in the JSON
+    advice: list[str] = field(default_factory=list)  # Further cautions, from whoever knows how the model was made
     leaks: list[Leak] = field(default_factory=list)  # Known only where the inputs are, as in `train` and `evaluate`
 
     @property

@@ -50,6 +50,8 @@ class Predictions:
     follow_up: np.ndarray | None = None  # Time to event: each row's days until observation or life ends
     cut_short: np.ndarray | None = None  # Time to event: whether a competing event outside `labels` ended it
     descriptions: Mapping[str, str] = field(default_factory=dict)  # Of the labels that are codes
+    variance_factor: float = 1.0  # How much more the figures vary than a bootstrap of these patients shows
+    stand_ins: tuple[float, np.ndarray] | None = None  # A threshold that these rows chose, and for each one it did not
 
     def __post_init__(self) -> None:
         target_of(self.mode)
@@ -78,6 +80,12 @@ class Predictions:
         if not self.supports(analysis):
             scores = f"{self.mode} scores{' that only rank' * (not self.is_probability)}"
             raise InputError(f"This does not apply to {scores}: it needs {ANALYSES[analysis]}.")
+
+    def cuts(self, threshold: float) -> np.ndarray:
+        "For each row, the score from which it is flagged when this `threshold` is judged."
+        if self.stand_ins is not None and self.stand_ins[0] == threshold:
+            return self.stand_ins[1]
+        return np.broadcast_to(np.float64(threshold), len(self))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -134,6 +142,7 @@ class Predictions:
             chunks=lambda: (scores[mask[rows]] for rows, scores in self),
             unknown=None if self.unknown is None else self.unknown[mask],
             repeats=None if self.repeats is None else self.repeats[mask],
+            stand_ins=self.stand_ins and (self.stand_ins[0], self.stand_ins[1][mask]),
             follow_up=None if self.follow_up is None else self.follow_up[mask],
             cut_short=None if self.cut_short is None else self.cut_short[mask],
             attributes=self.attributes if self.attributes.empty else self.attributes[mask].reset_index(drop=True),

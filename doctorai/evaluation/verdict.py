@@ -155,11 +155,22 @@ def _why_too_few(evidence: "Assessment") -> str:
     return f"Fewer than {SMALL_CELL} of the scored patients differ from the rest in what happened to them."
 
 
+_REGRESSIONS = ("logistic regression", "linear regression", "linear hazards")
+
+
+def _worth(evidence: "Assessment", kind: str) -> list[str]:
+    if evidence.headline["versus"] not in _REGRESSIONS:
+        return []
+    if kind == "better":
+        return ["So the more complex model does add to a regression; whether by enough is a clinical question."]
+    return ["So the more complex model was not shown to be worth it; --model logistic is easier to report and check."]
+
+
 def _by_figures(evidence: "Assessment") -> Verdict:
     kind, rival = _kind(evidence), evidence.headline["versus"]
     cautions = [_SEEN[evidence.split]] if evidence.split in _SEEN else []
     if kind == "too few":
-        return Verdict(kind, _HEADLINES[kind], [_why_too_few(evidence)], cautions)
+        return Verdict(kind, _HEADLINES[kind], [_why_too_few(evidence)], cautions + evidence.advice)
     findings = [*_performance(evidence), *(line for each in evidence.target.findings for line in load(each)(evidence))]
     warnings = [line for each in evidence.target.warnings for line in load(each)(evidence)]
     if evidence.calibration is not None and (curve := evidence.calibration_curve) is not None and len(curve):
@@ -182,6 +193,8 @@ def _by_figures(evidence: "Assessment") -> Verdict:
             return Verdict(kind, _HEADLINES[kind].format(guess), [found, *findings], cautions)
     if evidence.baselines == ["base rate"] and kind == "better":
         cautions.append("That baseline is a low bar. Before use, compare the model with the score that you use now.")
+    findings += _worth(evidence, kind)
+    cautions += evidence.advice
     beaten = "the simple baselines" if kind == "better" else "a simple baseline"
     beaten = BASELINES.get(rival, "the baseline") if len(evidence.baselines) == 1 else beaten
     return Verdict(kind, _HEADLINES[kind].format(beaten), findings, cautions)

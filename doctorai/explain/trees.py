@@ -8,13 +8,12 @@ __all__ = ['MOST_CELLS', 'tree_shap']
 # %% ../../nbs/explain/trees.ipynb #3c7fe778
 import numpy as np
 import pandas as pd
-import xgboost as xgb
 from scipy.special import logsumexp, softmax
 
 from ..data.batches.samples import Batch, Samples
 from ..data.layout import Layout
 from .methods import AGE, GAP, LENGTH, NO_STEP, Attribution, attribution_of, inputs_of
-from ..training.features import SUMMARIES, feature_table, features_of
+from ..training.features import SUMMARIES, feature_table
 from ..training.trees.predictor import TreePredictor
 from ..training.trees.recent import RECENT, RUNNING_SUMMARIES
 
@@ -24,8 +23,7 @@ def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple
     if not predictor.target.competes:
         values = predictor.contributions(batch, label).to_numpy()
         return values[:, :-1], values[:, -1]
-    matrix = xgb.DMatrix(features_of(batch, predictor.task.layout))
-    by_class = predictor.boosters[0].predict(matrix, pred_contribs=True).astype(float)  # rows × classes × columns
+    by_class = predictor.by_class(batch)  # rows × classes × columns
     own, rivals = by_class[:, label], np.delete(by_class, label, 1)
     nodes, weights = np.polynomial.legendre.leggauss(32)
     margins = rivals[..., -1] + (nodes[:, None, None] + 1) / 2 * rivals[..., :-1].sum(2)

@@ -7,7 +7,7 @@ __all__ = ['MAX_CLASSES', 'Multiclass']
 
 # %% ../../nbs/targets/multiclass.ipynb #915daf4a
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,8 @@ class Multiclass(Target):
     metrics = "evaluation.metrics.figures:of_classes"
     evidence = (*Target.evidence, "evaluation.assessment:add_classes")
     sections = ("report.tables:class_section", "report.tables:confusion_section")
+    family = "training.linear.families:Multinomial"
+    own_ways: ClassVar[dict[str, str]] = {"fit_site": "evaluation.calibration.sites:fit_class_shares"}
     calibrator = "evaluation.calibration.calibrators:fit_classes"
     performance = AUROC_FINDING.replace("{what}", "a given class")
     calibration_text = f"{Target.calibration_text} This is judged on the likeliest class of each prediction."

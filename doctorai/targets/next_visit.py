@@ -22,6 +22,7 @@ class NextVisit(RankedList):
         "own history": "listing the patient's own most frequent past codes",
         "most common": "listing the same common codes for everyone",
     }
+    rules, fit_baselines, members = tuple(baselines), "", ("gru", "xgboost")
     performance = RankedList.performance.replace("that were true", "recorded at the next visit")
     limit_html = (
         "It predicts what will be <i>coded</i>, if the patient returns. Patients who never came back were not scored."

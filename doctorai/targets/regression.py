@@ -20,6 +20,12 @@ class Regression(Target):
     name, column, is_probability, unit = "regression", "float_value", False, "value"
     head = "doctorai.models.outcomes:NumberHead"
     objective, boosts_each_label = "reg:squarederror", False
+    family = "training.linear.families:Linear"
+    baselines: ClassVar[dict[str, str]] = {
+        "base rate": Target.baselines["base rate"],
+        "linear regression": Target.baselines["logistic regression"],
+    }
+    own_ways: ClassVar[dict[str, str]] = {"fit_site": "evaluation.calibration.sites:fit_line"}
     analyses = ("conformal",)
     metrics = "evaluation.metrics.figures:of_numbers"
     glossary: ClassVar[dict[str, Metric]] = {

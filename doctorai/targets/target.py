@@ -70,11 +70,18 @@ class Target:
     objective = "binary:logistic"  # XGBoost's
     tree_learner = "training.trees.learner:TreeLearner"
     tree_predictor = "training.trees.predictor:TreePredictor"
-    members: tuple[str, ...] = ("gru", "xgboost")  # Of the ensemble that `doctorai train` fits
-    fit_baselines = ""  # For baselines that are learnt, and saved with the model: from a cohort to predictors by name
+    members: tuple[str, ...] = ("gru", "xgboost", "logistic")  # Of the ensemble that `doctorai train` fits
+    family = "training.linear.families:Logistic"  # Of its regression
+    linear_learner = "training.linear.learner:RegressionLearner"
+    linear_predictor = "training.linear.learner:LinearPredictor"
+    fit_baselines = "training.linear.learner:fit_baselines"  # From a cohort to predictors by name, saved with a model
+    rules: tuple[str, ...] = ("base rate",)  # The baselines that need no fitting
     boosts_each_label = True  # Or else one booster gives all outputs
     tree_settings: ClassVar[dict[str, Any]] = {"patience": 100, "min_cases": 5, "max_rows": None}
-    baselines: ClassVar[dict[str, str]] = {"base rate": "giving everyone the same prediction"}
+    baselines: ClassVar[dict[str, str]] = {
+        "base rate": "giving everyone the same prediction",
+        "logistic regression": "a penalised regression on the same inputs",
+    }
 
     analyses: tuple[str, ...] = ()
     need_risks: tuple[str, ...] = ("calibration", "threshold", "confusion")  # Not for scores that only rank
@@ -95,6 +102,11 @@ class Target:
     calibration_text = "When the model says 20%, does it happen 20% of the time?"
     subgroup_text = ""  # What is predicted and observed, where that needs saying
     limit_html = "It learned what happened under the care that was given. A low risk may be the result of treatment."
+
+    @property
+    def has_threshold(self) -> bool:
+        "Whether rows or labels are flagged from some risk on."
+        return "threshold" in self.analyses
 
     def label_columns(self, table: pd.DataFrame) -> list[str]:
         "The columns of a label table that hold this kind of answer."

@@ -36,9 +36,11 @@ class TimeToEvent(Durations):
     objective, boosts_each_label = "count:poisson", False
     tree_learner, tree_predictor = "training.trees.hazards:HazardTreeLearner", "training.trees.hazards:HazardTrees"
     tree_settings: ClassVar[dict[str, Any]] = {"patience": 20, "min_cases": 10, "max_rows": 100_000}
-    members = ("gru", "xgboost", "logistic")
+    linear_learner, linear_predictor = "training.hazards.linear:LinearLearner", "training.hazards.linear:LinearHazards"
+    rules = ()
     fit_baselines = "training.hazards.linear:fit_baselines"
-    baselines: ClassVar[dict[str, str]] = Target.baselines | {
+    baselines: ClassVar[dict[str, str]] = {
+        "base rate": Target.baselines["base rate"],
         "age and sex": "going by age and sex alone",
         "linear hazards": "a linear model of the same inputs",
     }

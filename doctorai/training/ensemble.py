@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..evaluation.predictions import chunk_rows
 from .learner import CohortLearner
 from .predictor import Predictor, State, joint_state, load_each
-from .registry import Run
+from .registry import MODELS, Run
 
 # %% ../../nbs/training/ensemble.ipynb #d0ea7db0
 def _rechunked(chunks: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
@@ -129,8 +129,12 @@ def ensemble_learner(
 
 
 def fit_ensemble(cohort: Cohort, run: Run) -> EnsembleLearner:
-    "As `doctorai train` fits it: a GRU and trees, and for a time to event linear hazards."
-    members = {name: run._replace(model=name).fit(cohort) for name in cohort.task.target.members}
+    "As `doctorai train` fits it: a GRU where there is a history, trees, and for outcomes a regression."
+    wants_network = cohort.task.has_history or run.settings.epochs or run.settings.init
+    names = [name for name in cohort.task.target.members if wants_network or not MODELS[name].network]
+    if odd := [name for name in run.settings.set or () if name.partition(".")[0] not in names]:
+        raise InputError(f"--set {odd[0]} names none of {', '.join(names)}; write it as in xgboost.max_depth=3.")
+    members = {name: run._replace(model=name).fit(cohort) for name in names}
     ensemble = ensemble_learner(list(members.values()))
     ensemble.by_name = members
     return ensemble

@@ -42,6 +42,7 @@ class CohortLearner:
     cohort: Cohort
     calibrator = Calibrator()
     threshold: float | None = None
+    tuned: dict[str, Any] | None = None  # The options that `--tune` chose
     profile: Profile | None = None  # Of its training data, once it has been parted from them
 
     @property
@@ -103,9 +104,10 @@ class CohortLearner:
 
     def baselines(self, split: Any = "valid") -> dict[str, Predictions]:
         "The predictions of the simple baselines, for the same rows."
-        return baseline_predictions(self.cohort.task, self._samples(split), self._learnt_baselines())
+        return baseline_predictions(self.cohort.task, self._samples(split), self.learnt_baselines())
 
-    def _learnt_baselines(self) -> dict[str, Predictor]:
+    def learnt_baselines(self) -> dict[str, Predictor]:
+        "The baselines that are fitted to the training patients, by name."
         fit = self.cohort.task.target.fit_baselines
         return load(fit)(self.cohort) if fit else {}
 
@@ -137,7 +139,7 @@ class CohortLearner:
         "The model as it is now, apart from its data. Further training does not change it."
         cohort, profile = self.cohort, self.training_profile()
         about = {"synthetic": cohort.synthetic}
-        predictor, baselines = self.predictor().snapshot(), self._learnt_baselines()
+        predictor, baselines = self.predictor().snapshot(), self.learnt_baselines()
         return replace(self.view(), predictor=predictor, profile=profile, about=about, baselines=baselines)
 
     def predict(

@@ -83,7 +83,7 @@ class Predictor:
 # %% ../../nbs/training/predictor.ipynb #cd000bf3
 def load_predictor(kind: str, task: Task, state: State) -> Predictor:
     "A saved predictor. Only its own library is imported: trees need no torch, and networks no XGBoost."
-    return load(saved_kind(kind).predictor.format(trees=task.target.tree_predictor)).load(task, state)
+    return load(saved_kind(kind).predictor.format(target=task.target)).load(task, state)
 
 
 def joint_state(predictors: Sequence[Predictor], prefix: str = "") -> tuple[list[dict[str, Any]], dict[str, bytes]]:
@@ -193,10 +193,8 @@ def baseline_predictions(
     learnt: Mapping[str, Predictor] | None = None,  # For a target whose baselines are fitted
 ) -> dict[str, Predictions]:
     "The `Predictions` of each of a task's baselines."
-    if task.target.fit_baselines:
-        baselines = {name: each.at(task.horizons) for name, each in (learnt or {}).items()}
-    else:
-        baselines = {name: Baseline(task, name) for name in task.target.baselines}
+    baselines: dict[str, Predictor] = {name: Baseline(task, name) for name in task.target.rules}
+    baselines |= {name: each.at(task.horizons) if task.horizons else each for name, each in (learnt or {}).items()}
     found = {name: predictions_of(each, task, samples) for name, each in baselines.items()}
     return found | score_predictions(task, samples)
 

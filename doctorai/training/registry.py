@@ -6,7 +6,7 @@
 __all__ = ['METHODS', 'GRADIENTS', 'MODELS', 'load', 'Method', 'ModelKind', 'model_kind', 'saved_kind', 'explainers_of', 'Run']
 
 # %% ../../nbs/training/registry.ipynb #711829b1
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -62,6 +62,12 @@ class ModelKind(NamedTuple):
     saved_as: str = "network"  # That predictor's `kind`
     options: tuple[str, ...] = ("epochs", "init", "notes")  # Which of these settings it takes
     only: tuple[str, ...] = ()  # The targets that it can learn, if not all
+    space: Mapping[str, tuple[float, float]] = {  # For `--tune`: the ends of each option's range
+        "lr": (5e-4, 2e-2),
+        "wd": (0.02, 10.0),
+        "input_dropout": (0.0, 0.6),
+        "output_dropout": (0.0, 0.7),
+    }
 
 
 MODELS = {
@@ -72,6 +78,7 @@ MODELS = {
         fit="paper.learners:fit_paper",
         learner="paper.learners:paper_learner",
         only=("next-visit",),
+        space={"dropout": (0.0, 0.7), "l2_softmax": (1e-5, 1e-2)},
     ),
     "retain": ModelKind(
         "a recurrent network with attention", "models.retain:Retain", ("retain", *GRADIENTS, "attention")
@@ -83,18 +90,26 @@ MODELS = {
         "boosted decision trees",
         explainers=("tree-shap",),
         fit="training.trees.learner:fit_trees",
-        predictor="{trees}",  # The target's own
+        predictor="{target.tree_predictor}",  # The target's own
         saved_as="trees",
+        space={
+            "max_depth": (1, 7),
+            "learning_rate": (0.02, 0.3),
+            "min_child_weight": (0.5, 50.0),
+            "colsample_bynode": (0.1, 1.0),
+            "reg_lambda": (0.5, 200.0),
+        },
         options=(),
     ),
     "logistic": ModelKind(
-        "a linear model",
+        "a penalised regression",
         explainers=("coefficients",),
-        fit="training.hazards.linear:fit_logistic",
-        predictor="training.hazards.linear:LinearHazards",
+        fit="training.linear.learner:fit_logistic",
+        predictor="{target.linear_predictor}",
         saved_as="linear",
         options=(),
-        only=("time-to-event",),
+        only=("binary", "multiclass", "multilabel", "regression", "time-to-event"),
+        space={"penalty": (0.01, 1e4)},
     ),
     "ensemble": ModelKind(
         "several models combined",
@@ -102,6 +117,7 @@ MODELS = {
         fit="training.ensemble:fit_ensemble",
         predictor="training.ensemble:EnsemblePredictor",
         saved_as="ensemble",
+        space={},  # Each member is tuned by itself
     ),
 }
 
@@ -136,7 +152,23 @@ class Run(NamedTuple):
     settings: Any  # The `Settings`
     log: Callable[[str], object] = print
     checkpoints: Path | None = None  # A folder
+    trial: Mapping[str, Any] | None = None  # While tuning: the options to try
+
+    @property
+    def options(self) -> dict[str, Any]:
+        "For this model's learner: those of `--set`, which may start with its name, and of any trial."
+        given = ((*name.rpartition(".")[::2], value) for name, value in (self.settings.set or {}).items())
+        return {name: value for model, name, value in given if model in ("", self.model)} | dict(self.trial or {})
 
     def fit(self, cohort: Any) -> Any:
         "The fitted learner."
-        return load(model_kind(self.model, cohort.task.mode).fit)(cohort, self)
+        kind = model_kind(self.model, cohort.task.mode)
+        if self.settings.tune and kind.space and self.trial is None:
+            return load("training.tuning:fit_tuned")(cohort, self)
+        try:
+            return load(kind.fit)(cohort, self)
+        except (TypeError, ValueError, RuntimeError) as error:  # Each library checks its own values, in its own way
+            if isinstance(error, InputError) or not self.settings.set:
+                raise
+            said = str(error).partition("\n")[0]
+            raise InputError(f"{self.model} failed with --set {self.options} ({said}); check the values.") from error

@@ -28,7 +28,7 @@ from ..training.model import Model
 from ..training.predictor import gap_predictions_of
 from .fitting import Fitted, cohort_for, fit_model, refuse_threshold, threshold_for
 from .inputs import is_saved_cohort, read_to_train
-from .results import assess_split, baselines_beside, likely_leaks
+from .results import assess_split, likely_leaks
 from .settings import Log, Reading, Settings, settings_of
 
 # %% ../../nbs/workflows/cross_validation.ipynb #d15fc4b3
@@ -54,10 +54,10 @@ def _score_fold(tables: tuple[Any, Any], settings: Settings, rule: SplitRule, nu
     except InputError as error:
         raise InputError(f"In fold {number + 1} of {rule.folds}: {error}") from None
     main, held = learners[settings.model], cohort[FOLD]
-    model = replace(main.view(), baselines=main.learnt_baselines())
+    model = main.view()
     return Scored(
         {name: computed(each.predictions(FOLD)) for name, each in learners.items()},
-        {name: computed(each) for name, each in baselines_beside(model, held).items()},
+        {name: computed(each) for name, each in main.baselines(FOLD).items()},
         model.threshold,
         computed(gap_predictions_of(model.predictor, held)) if model.predictor.predicts_gaps else None,
     )

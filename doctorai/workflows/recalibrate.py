@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..data.folds import Folds
-from ..data.splits import SplitRule, patients_of
+from ..data.splits import SplitRule
 from ..errors import InputError, options_of
 from ..evaluation.assessment import Assessment
 from ..evaluation.calibration.calibrators import Calibrator
@@ -26,13 +26,14 @@ from ..evaluation.verdict import ENOUGH_PATIENTS
 from ..evaluation.wording import SMALL_CELL
 from ..files import in_use
 from ..training.model import Model
+from ..training.predictor import baseline_predictions
 from ..training.saving import model_of, write_model
 from .cross_validation import Scored, judge_folds
 from .evaluate import scored_cohort
 from .fitting import refuse_threshold, threshold_for
 from .inputs import read_for
 from .progress import Progress
-from .results import baselines_beside, likely_leaks, write_results
+from .results import likely_leaks, write_results
 from .settings import Log, Reading, threshold_rule
 
 # %% ../../nbs/workflows/recalibrate.ipynb #a3334aeb
@@ -107,14 +108,17 @@ def recalibrate(
         raw = computed(replace(model, calibrator=Calibrator()).predictions(samples))
         _refuse_too_few(raw)
         assessment = _judged(
-            model, raw, {name: computed(each) for name, each in baselines_beside(model, samples).items()}, wanted
+            model,
+            raw,
+            {name: computed(each) for name, each in baseline_predictions(model.task, samples, model.baselines).items()},
+            wanted,
         )
         assessment.leaks = likely_leaks(cohort)
         drift = model.drift(timeline, rows, samples, model.calibrator.calibrate(raw))
 
         calibrator, seen = fit_site(raw), model.task.profiled(timeline, rows, samples)
         rule = SplitRule(0, 0, folds=FOLDS)
-        rule = rule.fit(patients_of(timeline, rule, labels)._replace(given=None), timeline.dated)
+        rule = rule.fit(model.task.patients(timeline, labels, rule)._replace(given=None), timeline.dated)
         settings = settings | {"recalibrated on": cohort.source} | ({} if wanted is None else {"threshold": wanted})
         new = replace(
             model,

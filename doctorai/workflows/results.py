@@ -29,6 +29,7 @@ from ..files import in_use, refuse_to_lose, write_durably
 from ..sources.account import Account
 from ..targets.target import load
 from ..training.features import all_features, feature_table
+from ..training.linear.learner import regression_of
 from ..training.model import Model
 from ..training.predictor import baseline_predictions, gap_predictions_of
 from ..training.saving import MANIFEST
@@ -74,11 +75,20 @@ def assess_split(model: Model, cohort: Cohort, split: str, predictions: Mapping[
 # %% ../../nbs/workflows/results.ipynb #372de930
 def versions() -> dict[str, str]:
     "What a run depends on, to repeat it."
-    names = ("torch", "fastai", "xgboost", "xgboost-cpu", "numpy", "pandas")  # XGBoost comes under either name
+    names = (
+        "torch",
+        "fastai",
+        "xgboost",
+        "xgboost-cpu",
+        "scikit-learn",
+        "numpy",
+        "pandas",
+    )  # XGBoost comes under either name
     libraries = {name.removesuffix("-cpu"): each.version for name in names for each in [*distributions(name=name)][:1]}
     return {"doctorai": doctorai.__version__, "python": platform.python_version(), **libraries}
 
 # %% ../../nbs/workflows/results.ipynb #f127ca43
+_MOST_TERMS = 5000
 RESULTS = {"report.html": "a report", "metrics.json": "metrics"}  # Each file's kind
 
 
@@ -132,6 +142,8 @@ def write_results(
     figures |= {"cohort": json.loads(cohort.table().to_json(orient="index")), "left_out": cohort.left_out}
     figures |= {"account": {**cohort.accounts, "lines": cohort.lines()}}
     figures |= {"flow": cohort.flow} if cohort.flow else {}
+    if regression := regression_of(model):
+        figures["coefficients"] = json.loads(regression.coefficients().head(_MOST_TERMS).to_json(orient="records"))
     figures |= {"drift": drift.sentences} if drift else {}
     text = json.dumps(figures | {"settings": settings}, indent=1)
     write_durably(folder / "metrics.json", text.encode(), RESULTS["metrics.json"])

@@ -9,7 +9,7 @@ __all__ = ['TableTimeline', 'TableTask', 'table_cohort']
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -34,6 +34,8 @@ class TableTimeline(Timeline):
 @dataclass
 class TableTask(OutcomeTask):
     "Predict one column of a table from the others."
+
+    has_history: ClassVar[bool] = False
 
     roles: dict[str, Any] = field(default_factory=dict)  # `Roles`, as JSON
     name: str = field(default="table", kw_only=True)

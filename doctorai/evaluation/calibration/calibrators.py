@@ -58,8 +58,10 @@ class Calibrator:
         if self.curves:
             return np.column_stack([np.interp(x, xs, ys) for x, (xs, ys) in zip(scores.T, self.curves, strict=True)])
         slope, intercept = np.array(self.lines).T
+        if self.method == "line":  # Of a number
+            return slope * scores + intercept
         if self.classes:
-            powers = (scores / scores.max(1, keepdims=True)) ** slope
+            powers = (scores / scores.max(1, keepdims=True)) ** slope * np.exp(intercept)
             return powers / powers.sum(1, keepdims=True)
         return expit(slope * logit(np.clip(scores, 1e-300, 1 - 1e-16)) + intercept)
 

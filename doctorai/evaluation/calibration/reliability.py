@@ -192,7 +192,7 @@ def line_summary(predictions: Predictions, made: Claims, weights: np.ndarray | f
         fits = {"intercept": fit_logistic(made.happened, [ones], [0], made.patient, odds, weights)}
         if np.ptp(odds) > 0:
             fits["slope"] = fit_logistic(made.happened, [odds, ones], [1, 0], made.patient, weights=weights)
-        margin = 1.96 if predictions.n_patients >= FEWEST_PATIENTS else np.nan
+        margin = 1.96 * predictions.variance_factor**0.5 if predictions.n_patients >= FEWEST_PATIENTS else np.nan
         for name, fit in fits.items():
             table.loc[name] = fit.parameters[0] + fit.standard_errors[0] * np.array([0, -margin, margin])
     return table

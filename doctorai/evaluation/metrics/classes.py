@@ -47,7 +47,7 @@ def confusion_matrix(
     "Counts, with a row for each true class and a column for each predicted one."
     predictions.require("confusion")
     names, _ = predictions.target.answers(predictions.held_scores, predictions.labels)
-    predicted = predictions.target.decide(predictions.held_scores, checked_threshold(threshold))
+    predicted = predictions.target.decide(predictions.held_scores, predictions.cuts(checked_threshold(threshold)))
     cells = np.asarray(predictions.truth).astype(np.int64) * len(names) + predicted
     counts = np.bincount(cells, minlength=len(names) ** 2).reshape(len(names), -1)
     return pd.DataFrame(counts, pd.Index(names, name="true"), pd.Index(names, name="predicted"))
@@ -67,7 +67,7 @@ def per_class(
         predictions.require("threshold")
         taken, names = rankings(predictions, threshold=checked_threshold(threshold)), predictions.labels
         label, patient, flagged = taken.label, predictions.patient[taken.row], taken.flagged_in_label
-        right = np.bincount(label[taken.score >= taken.threshold], minlength=len(names))
+        right = np.bincount(label[taken.score >= predictions.cuts(taken.threshold)[taken.row]], minlength=len(names))
     cases = np.bincount(label, minlength=len(names))
     patients = np.bincount(pd.unique(patient * len(names) + label) % len(names), minlength=len(names))
     table = pd.DataFrame({"cases": cases, "patients": patients, "flagged": flagged}, pd.Index(names, name="label"))

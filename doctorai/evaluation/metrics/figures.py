@@ -34,7 +34,7 @@ def _log_loss(probability_of_truth: np.ndarray) -> np.ndarray:
 
 def of_outcome(predictions: Predictions, sample: Resample, threshold: float) -> Builders:
     case, scores = np.asarray(predictions.truth) != 0, predictions.held_scores[:, 0]
-    flagged, ranking = scores >= threshold, cache(lambda: Ranking(sample, case, scores))
+    flagged, ranking = scores >= predictions.cuts(threshold), cache(lambda: Ranking(sample, case, scores))
 
     def f1(chosen: np.ndarray) -> Statistic:
         return sample.ratio(2 * (chosen & case), chosen.astype(int) + case)
@@ -117,7 +117,7 @@ def _at_k(predictions: Predictions, sample: Resample, kind: str, k: int) -> Stat
 
 def _of_flagged_sets(predictions: Predictions, sample: Resample, threshold: float, name: str) -> Statistic:
     taken, n_labels = rankings(predictions, threshold=threshold), len(predictions.labels)
-    is_found = taken.score >= threshold
+    is_found = taken.score >= predictions.cuts(threshold)[taken.row]
     both, sizes = taken.per_row(is_found), taken.per_row() + taken.flagged_in_row
     if name == "jaccard":
         return sample.mean(divide(both, sizes - both))

@@ -71,10 +71,11 @@ def bootstrap(
     n, generator = predictions.n_patients, np.random.default_rng(seed)
     draws = np.full((len(statistics), resamples), np.nan)
     step = max(1, _BATCH_CELLS // max(1, n, len(predictions) // _ROWS_A_CELL))
+    m = max(1, round(n / predictions.variance_factor))  # Fewer patients vary more
     for start in range(0, resamples if n >= FEWEST_PATIENTS else 0, step):
-        drawn = generator.integers(n, size=(min(step, resamples - start), n))
+        drawn = generator.integers(n, size=(min(step, resamples - start), m))
         drawn[1:] += n * np.arange(1, len(drawn))[:, None]
-        weights = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+        weights = np.bincount(drawn.ravel(), minlength=len(drawn) * n).reshape(-1, n) * (n / m)
         for values, each in zip(draws, statistics.values(), strict=True):
             values[start : start + step] = each(weights)
     return {

@@ -71,7 +71,7 @@ def _take_ranks(predictions: Predictions, depth: int, threshold: float) -> Ranki
         rank[entries.start + listed] = place
         if predictions.is_probability:
             top_scores[rows] = np.take_along_axis(scores, top, 1)
-            flagged = np.flatnonzero(scores >= np.float64(threshold))
+            flagged = np.flatnonzero(scores >= predictions.cuts(threshold)[rows, None])
             in_row[rows] = np.bincount(flagged // n_labels, minlength=len(scores))
             in_label += np.bincount(flagged % n_labels, minlength=n_labels)
     unknown = np.zeros(n_rows, np.int64) if predictions.unknown is None else np.asarray(predictions.unknown)

@@ -31,7 +31,7 @@ def _cases(predictions: Predictions, alert_starts: np.ndarray) -> tuple[np.ndarr
 def _flagged(predictions: Predictions, threshold: float | None) -> np.ndarray:
     predictions.require("curves")
     predictions.require("threshold")
-    return predictions.held_scores[:, 0] >= checked_threshold(threshold)
+    return predictions.held_scores[:, 0] >= predictions.cuts(checked_threshold(threshold))
 
 
 def caught_cases(

@@ -4,8 +4,7 @@
 
 # %% auto #0
 __all__ = ['COUNTS', 'WIDTHS', 'LEEWAY', 'MOST_COLUMNS', 'MOST_ROWS', 'MOST_TUNED', 'ROW_BUDGET', 'AGE_OR_SEX', 'Design',
-           'misfit', 'fit_weights', 'LinearHazards', 'fit_linear', 'fit_baselines', 'LinearLearner', 'linear_learner',
-           'fit_logistic']
+           'misfit', 'fit_weights', 'LinearHazards', 'fit_linear', 'fit_baselines', 'LinearLearner', 'linear_learner']
 
 # %% ../../../nbs/training/hazards/linear.ipynb #db7702ee
 from collections.abc import Iterator, Sequence
@@ -26,7 +25,6 @@ from ..features import feature_table
 from .proportional import AtRisk, Followed, ProportionalHazards, rates_in, weighted
 from ..learner import CohortLearner
 from ..predictor import Predictor, State
-from ..registry import Run
 
 # %% ../../../nbs/training/hazards/linear.ipynb #7c1f8beb
 COUNTS = ("count", "last step", "entity")  # Groups of `feature_table`
@@ -193,8 +191,8 @@ AGE_OR_SEX = r"(?i)(?:age|sex|gender|male|female)(?![a-z])"
 _BASELINES: WeakKeyDictionary[Samples, dict[str, Predictor]] = WeakKeyDictionary()  # Every learner of a cohort has them
 
 
-def _followed(cohort: Cohort, seed: int) -> tuple[Followed, Followed | None, np.ndarray]:
-    train, valid = (weighted(cohort[name], MOST_ROWS, seed) for name in ("train", "valid"))
+def _followed(cohort: Cohort, seed: int, most: int | None = MOST_ROWS) -> tuple[Followed, Followed | None, np.ndarray]:
+    train, valid = (weighted(cohort[name], most, seed) for name in ("train", "valid"))
     task = cohort.task
     return Followed(train, task), Followed(valid, task) if len(valid) else None, rates_in(cohort["train"], task)
 
@@ -218,9 +216,13 @@ def _new_baselines(cohort: Cohort) -> dict[str, Predictor]:
 class LinearLearner(CohortLearner):
     "Linear hazards, fitted to a cohort."
 
-    def __init__(self, cohort: Cohort, seed: int = 0):
-        everything = np.ones(len(feature_table(cohort.task.layout)), bool)
-        self.cohort, self.fitted = cohort, fit_linear(cohort.task, *_followed(cohort, seed), everything, seed)
+    def __init__(self, cohort: Cohort, seed: int = 0, penalty: float | None = None, max_rows: int | None = MOST_ROWS):
+        everything, width = np.ones(len(feature_table(cohort.task.layout)), bool), penalty and penalty**-0.5
+        self.cohort = cohort
+        self.fitted = fit_linear(cohort.task, *_followed(cohort, seed, max_rows), everything, seed, width)
+
+    def learnt_baselines(self) -> dict[str, Predictor]:
+        return {name: each for name, each in fit_baselines(self.cohort).items() if name != "linear hazards"}
 
     def predictor(self) -> LinearHazards:
         return self.fitted
@@ -235,8 +237,3 @@ def linear_learner(
     if not cohort.task.edges:
         raise InputError(f"Linear hazards are for a time to event, not {cohort.task.mode}; use logistic_learner.")
     return LinearLearner(cohort, seed)
-
-# %% ../../../nbs/training/hazards/linear.ipynb #5494888f
-def fit_logistic(cohort: Cohort, run: Run) -> LinearLearner:
-    "As `doctorai train` fits it."
-    return linear_learner(cohort, run.seed)

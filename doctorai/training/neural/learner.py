@@ -344,7 +344,7 @@ def fit_network(cohort: Cohort, run: Run, how: str = "fit_one_cycle", epochs: in
     options = {"init": settings.init, "new_patients": settings.new_patients} if settings.init else {}
     if settings.notes and "notes" in default_architecture(cohort.task, run.model):
         options["notes"] = settings.notes
-    learn = build_learner(CohortLoaders(cohort), run.seed, run.model, **options)
+    learn = build_learner(CohortLoaders(cohort), run.seed, run.model, **options | run.options)
     if settings.init:
         run.log(f"{learn.coverage}\n")
     saving = [Checkpoint(run.checkpoints / f"seed-{run.seed}.checkpoint")] if run.checkpoints else []

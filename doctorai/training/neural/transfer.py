@@ -63,14 +63,16 @@ def _earlier_splits(source: Pretrained, ids: np.ndarray) -> np.ndarray | None:
             splits[look_up(_ids(source.cohort, name).tolist(), ids.tolist()) >= 0] = name
         return splits
     rule = source.task.split_rule
-    return None if rule.test_from else rule.recall(ids, np.full(len(ids), np.nan), None)
+    return None if rule.test_from or rule.folds else rule.recall(ids, np.full(len(ids), np.nan), None)
 
 
 def _refuse_leak(source: Pretrained, cohort: Cohort, new_patients: bool) -> None:
     rule, is_certain = source.task.split_rule, source.cohort is not None
-    if not is_certain and (new_patients or (rule == cohort.task.split_rule and not rule.inherited)):
+    if not is_certain and (new_patients or (rule == cohort.task.split_rule and not (rule.inherited or rule.folds))):
         return
-    remedy = "split both cohorts alike" + ("" if is_certain else ", or pass --new-patients if they share no patient")
+    remedy = ("leave out --cv" if cohort.task.split_rule.folds else "split both cohorts alike") + (
+        "" if is_certain else ", or pass --new-patients if they share no patient"
+    )
     for name in (name for name in cohort.splits if name != "train" and len(cohort[name])):
         ids = _ids(cohort, name)
         if (earlier := _earlier_splits(source, ids)) is None or (rule.inherited and not new_patients):

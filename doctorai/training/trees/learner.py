@@ -289,6 +289,6 @@ def xgb_learner(
 
 def fit_trees(cohort: Cohort, run: Run) -> TreeLearner:
     "As `doctorai train` fits them."
-    trees = xgb_learner(cohort, run.seed)
+    trees = xgb_learner(cohort, run.seed, **run.options)
     trees.fit()
     return trees

@@ -111,6 +111,11 @@ class TreePredictor(Predictor):
                 scores[:, label] = booster.inplace_predict(rows, base_margin=base_margin)
             yield scores
 
+    def by_class(self, batch: Batch) -> np.ndarray:
+        "For classes, rows × classes × (features + 1): exact TreeSHAP of each margin, with the bias last."
+        matrix = xgb.DMatrix(features_of(batch, self.task.layout))
+        return self.boosters[0].predict(matrix, pred_contribs=True).astype(float)
+
     def contributions(self, batch: Batch, label: int = 0) -> pd.DataFrame:
         "Exact TreeSHAP: a column for each feature, `own history` for next visits, and `bias`. Rows sum to the margin."
         features, names = features_of(batch, self.task.layout), list(feature_table(self.task.layout)["name"])

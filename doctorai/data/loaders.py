@@ -138,7 +138,7 @@ class SampleLoader(BatchLoader):
         plot_top_losses.dispatch(_show_top_losses)
         return b[0], None, L()
 
-
+# %% ../../nbs/data/loaders.ipynb #b60476ef
 def _show_top_losses(x: Records, y: object, samples: object, outs: object, raws: object, losses: object) -> None:
     x.show(loss=[f"{loss:.3g}" for loss in np.asarray(losses)])
 

@@ -50,7 +50,7 @@ class Record:
         "As for a `Timeline`."
         return years_of_age(self.births[subjects], times)
 
-
+# %% ../../../nbs/data/batches/views.ipynb #05eb245e
 @dataclass(frozen=True, eq=False)
 class Views:
     "Sequences of steps, each from a range of a `Record`."

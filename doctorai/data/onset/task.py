@@ -363,7 +363,7 @@ def _fit_gaps(
         gaps = {name: max(share, on_entry[name]) for name, share in gaps.items() if name in on_entry}
     return gaps | {EVENTS: empty}
 
-
+# %% ../../../nbs/data/onset/task.ipynb #99fa019e
 def _new_task(timeline: Timeline, index: Any, min_age: float | None, washout: str | None, rule: SplitRule) -> OnsetTask:
     task = OnsetTask("time-to-event", Layout([]), [], [], rule, min_age=min_age, washout=washout)
     if min_age is not None and not 0 <= min_age <= MAX_AGE:

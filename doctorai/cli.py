@@ -84,6 +84,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--new-patients", action="store_true", help="with --init: none of these patients trained that model")
     add("--test-from", metavar="DATE", help="test on the patients first seen from this date on")
     add("--calibration", type=float, metavar="SHARE", help="of training patients to set aside for conformal sets")
+    add("--title", metavar="TEXT", help="the heading of the report")
     add("--resume", action="store_true", help="continue from the last checkpoint in DIR, if there is one")
     add("--overwrite", action="store_true", help="replace a model that is already in DIR")
     add = parser.add_argument_group("a cohort table, with a row for each patient").add_argument
@@ -150,6 +151,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = _command(commands, "evaluate", "workflows.evaluate.evaluate", "score a model on patients new to it")
     _add_use(evaluate, "model")
     evaluate.add_argument("--out", metavar="DIR", help="the folder for metrics.json and report.html")
+    evaluate.add_argument("--title", metavar="TEXT", help="the heading of the report (as in training)")
     whom = "whom to score (those that cannot have shaped the model); all, if every patient is new"
     evaluate.add_argument("--split", choices=("test", "valid", "train", "calibration", "all"), help=whom)
 

@@ -108,9 +108,9 @@ def test_labels_other_kinds_and_other_programs_files_are_refused_before_any_work
 def test_a_replaced_model_keeps_its_permissions_and_needs_no_stamps(here):
     dai.train(EVENTS, ".", **TREES)
     for path in list(here.iterdir()):
-        path.unlink() if path.name.startswith(".") else path.chmod(0o600)
+        path.unlink() if path.name.startswith(".") else path.chmod(0o700 if path.is_dir() else 0o600)
     dai.train(EVENTS, ".", overwrite=True, seed=1, **TREES)
-    assert {path.stat().st_mode & 0o777 for path in here.glob("[!.]*")} == {0o600}
+    assert {path.stat().st_mode & 0o777 for path in here.rglob("[!.]*.*")} == {0o600}
 
 
 def test_a_second_run_into_one_folder_is_refused_at_once(model, here):

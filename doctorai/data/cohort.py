@@ -107,6 +107,16 @@ class Task:
         "What is predicted, in a few words."
         raise NotImplementedError
 
+    @property
+    def definition(self) -> str:
+        "What is predicted and when, as a paper would define it."
+        raise NotImplementedError
+
+    @property
+    def _judged_at(self) -> str:
+        days = " and ".join(f"{each:,.0f}" for each in self.horizons)
+        return f" Risks are judged at {days} days." if days else ""
+
     def describe(self, codes: Any, standard: Any = describe_codes) -> list[str]:
         "What each code means, by the `standard` or else by the source, where that is known."
         return [text or self.descriptions.get(code, "") for code, text in zip(codes, standard(codes), strict=True)]
@@ -251,6 +261,20 @@ def attributes_of(timeline: Timeline, subjects: np.ndarray, **ids: Any) -> pd.Da
     return pd.DataFrame(attributes | ids)
 
 # %% ../../nbs/data/cohort.ipynb #1c0de8db
+def _flow(splits: dict[str, Samples], timeline: Timeline, labels: Any) -> list[Any]:
+    "The patients and predictions that there were, and that are left, for a task that does not count its own steps."
+    if not splits:
+        return []
+    flow = [["In the data", len(timeline.subject_ids), 0]] * bool(len(timeline.subject_ids))
+    if isinstance(labels, pd.DataFrame):
+        patients, read = labels["subject_id"].nunique(), Account.from_json(labels.attrs).rows_read
+        if not flow and read > len(labels):  # Whose the lost rows were is not known, unless each row is a patient
+            flow.append(["In the data", read * (patients == len(labels)), read])
+        flow.append(["With a recorded outcome" if flow else "In the data", patients, len(labels)])
+    patients = sum(each.about["subject_id"].nunique() for each in splits.values())
+    return [*flow, ["Analysed", patients, sum(len(each.rows) for each in splits.values())]]
+
+
 @dataclass
 class Cohort:
     "The samples of a task, by split."
@@ -306,7 +330,9 @@ class Cohort:
         left_out = sum((account.left_out for account in accounts.values()), Counter()) + left_out
         source, synthetic = attrs.get("source", "a table"), attrs.get("synthetic", False)
         saved = {name: account.to_json() for name, account in accounts.items()}
-        return cls(task, splits, dict(left_out), source, synthetic, accounts=saved)
+        return cls(
+            task, splits, dict(left_out), source, synthetic, accounts=saved, flow=_flow(splits, timeline, labels)
+        )
 
     @property
     def account(self) -> Account:

@@ -90,6 +90,12 @@ class NextVisitTask(Task):
     def cohort_for(cls, events: Any, labels: Any, settings: Any, split: SplitRule, like: Any) -> Cohort:
         return next_visit_cohort(events, settings.group, settings.targets, split, like=like)
 
+    @property
+    def definition(self) -> str:
+        kinds = " and ".join(kind.lower() for kind in self.target_kinds) or "all"
+        what = f"{len(self.labels):,} {'groups of ' * bool(self.groups)}codes ({kinds})"
+        return f"Which of {what} the next visit has. It is predicted after each visit, from the record so far."
+
     def describe_labels(self) -> list[str]:
         return self.describe(self.labels, self.code_groups.describe if self.code_groups else describe_codes)
 

@@ -72,7 +72,7 @@ from doctorai.data.targets import (
     with_integers_as,
 )
 from .vocabulary import owners
-from ..errors import InputError
+from ..errors import InputError, examples
 from ..sources.ids import id_keys
 from ..sources.labels import numbers_of, read_labels
 from ..sources.read import kinds_among, read_events
@@ -175,6 +175,28 @@ class OutcomeTask(Task):
     @property
     def title(self) -> str:
         return f"Predicting {self.labels[0] if self.ready else 'an outcome'}"
+
+    @property
+    def answer(self) -> str:
+        "What the outcome is."
+        if self.ready:
+            return f"{self.labels[0].capitalize()}, by the recorded admissions, discharges and outcomes"
+        named = f" ({examples(self.labels, 10)})" * (len(self.labels) > 1)
+        return f"As given in the label table, and read as {self.mode}{named}"
+
+    @property
+    def definition(self) -> str:
+        stay = "admission to the ICU" if self.in_icu else "admission"
+        when = (
+            f"every {self.every} of a stay"
+            if self.every
+            else f"{self.after} after {stay}"
+            if self.after
+            else "at discharge"
+        )
+        record = f"the last {self.window} of the record" if self.window else "the record so far"
+        moment = f" It is predicted {when if self.ready else 'at the times given'}, from {record}."
+        return f"{self.answer}.{moment * bool(self.layout.known_codes)}{self._judged_at}"
 
     @property
     def span(self) -> float:

@@ -7,7 +7,7 @@ __all__ = ['REPORT', 'image_source', 'draw_history', 'pictures', 'account_lines'
 
 # %% ../../nbs/report/page.ipynb #7bd9d4dd
 import re
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from io import StringIO
@@ -25,7 +25,10 @@ from ..evaluation.drift.checks import Drift
 from ..evaluation.wording import SMALL_CELL, count_text
 from ..files import refuse_to_lose, written_whole
 from . import tables
-from .flow import flow_steps, rounded_text
+from .checklist import checklist_table
+from .exports import earlier_files, folder_beside, write_files
+from .flow import draw_flow, flow_steps, rounded_text
+from .study import Study
 from .template import page_template
 from ..sources.account import Account
 from ..style import Plot, new_plot
@@ -86,6 +89,12 @@ def _unread(account: Account) -> Iterator[str]:
         yield f"Not read ({reason}): {'; '.join(names)}"
 
 
+def _hides_patients(left_out: Mapping[str, int]) -> bool:
+    "Whether a suppressed count may be a part of what the flow chart loses."
+    of_events = re.compile("(?:input )?rows|values|facts|measurements|events|texts|billing|discharge summaries")
+    return any(0 < count < SMALL_CELL and not of_events.match(reason) for reason, count in left_out.items())
+
+
 def account_lines(
     accounts: Mapping[str, Account],  # Of the `reading`, the `labels` and the `events`
     left_out: Mapping[str, int],  # All rows and patients, by reason; those in `accounts` are not repeated
@@ -105,14 +114,18 @@ def account_lines(
 REPORT = "a report"
 _SECTIONS = {
     "cohort": "Patients",
+    "characteristics": "Table 1",
     "performance": "Performance",
     "calibration": "Calibration",
     "subgroups": "Subgroups",
     "features": "What the model relies on",
+    "odds-ratios": "The regression",
     "drift": "Changes in the data",
     "training": "Training",
     "limits": "Limits",
+    "methods": "Methods",
     "settings": "Settings",
+    "checklist": "TRIPOD+AI",
 }
 
 
@@ -130,6 +143,16 @@ def _result_tables(assessment: Assessment) -> dict[str, tables.ReportTable | Non
         made["fairness"] = tables.fairness_table(assessment.fairness)
     return made
 
+
+def _files(made: Mapping[str, tables.ReportTable | None], images: Mapping[str, str]) -> dict[str, bytes]:
+    "The content of each table and picture, by a name that is safe on any disk."
+    contents = {(name, "csv"): tables.csv_of(table) for name, table in made.items() if table and table.rows}
+    contents |= {(name, "svg"): b64decode(source.partition(",")[2]) for name, source in images.items()}
+    return {
+        f"{'-'.join(re.findall('[a-z0-9]+', name.lower()))[-60:]}.{suffix}": each
+        for (name, suffix), each in contents.items()
+    }
+
 # %% ../../nbs/report/page.ipynb #fb44db91
 def write_report(
     path: str | Path,  # The HTML file; it replaces only an earlier report that is unchanged
@@ -146,9 +169,11 @@ def write_report(
     drift: Drift | None = None,  # From `check_drift`
     settings: Mapping[str, object] | None = None,  # What it takes to repeat the run, with the seed and versions
     notes: Sequence[str] = (),  # Further limits
+    study: Study | None = None,  # Table 1, the methods and the predictors, as `train` and `evaluate` give them
 ) -> None:
-    "Write the report as one self-contained HTML file."
+    "Write the report as one self-contained HTML file, and its tables and figures in a folder beside it."
     refuse_to_lose(path, REPORT)
+    earlier_files(path)
     if cohort is None:
         cohort = pd.DataFrame({"patients": assessment.patients, "predictions": assessment.predictions}, ["Scored"])
     made = defaultdict(lambda: None, _result_tables(assessment), cohort=tables.cohort_table(cohort))
@@ -163,7 +188,10 @@ def write_report(
         images["history"] = image_source(draw_history(history))
     if importance is not None and len(importance):
         made["importance"] = tables.importance_table(importance)
+    made |= study.tables if study else {}
     is_shown = {
+        **{name: made[name] for name in ("characteristics", "odds-ratios")},
+        **dict.fromkeys(["methods", "checklist"], study),
         "performance": made["comparison"],
         "calibration": "calibration" in images,
         "subgroups": has_detail,
@@ -172,6 +200,11 @@ def write_report(
         "training": "history" in images,
         "settings": settings,
     }
+    sections = {name: heading for name, heading in _SECTIONS.items() if is_shown.get(name, True)}
+    if study:
+        answering = set(sections.values()) - ({"Subgroups"} if not made["subgroups"] else set())
+        made["checklist"] = checklist_table(answering, study.develops)
+    steps = flow_steps(flow, _hides_patients(left_out or {}))
     drifted = "These records differ from the training data: see “Changes in the data”."
     page = page_template().render(
         title=title,
@@ -186,10 +219,13 @@ def write_report(
         threshold=None if assessment.threshold is None else f"{100 * assessment.threshold:.3g}%",
         verdict=verdict,
         cautions=[drifted] * bool(drift and drift.sentences) + verdict.cautions,
-        sections={name: heading for name, heading in _SECTIONS.items() if is_shown.get(name, True)},
+        sections=sections,
+        methods=study.methods if study else {},
+        folder=folder_beside(path).name,
+        is_split=assessment.split != "cross-validation",
         tables=made,
         images=images,
-        flow=flow_steps(flow),
+        flow=steps,
         account=account_lines(accounts or {}, left_out or {}),
         method=None if importance is None else importance.attrs.get("method"),
         drift=drift,
@@ -198,3 +234,11 @@ def write_report(
     )
     with written_whole(path, REPORT) as temporary:
         temporary.write_text(page, "utf-8")
+    made |= {part.heading: part.table for part in parts}
+    for name, each in {"methods": study and study.methods, "settings": settings}.items():
+        rows = [[tables.Cell(key), tables.Cell(str(value))] for key, value in (each or {}).items()]
+        made[name] = tables.ReportTable(["", name.capitalize()], rows)
+    if steps:
+        made["flow"] = tables.ReportTable(["", "Left", "Left out"], [[*map(tables.Cell, step)] for step in steps])
+        images["flow"] = image_source(draw_flow(steps))
+    write_files(path, _files(made, images))

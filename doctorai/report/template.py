@@ -33,6 +33,9 @@ th:first-child { text-align: left; padding-left: 0; }
 thead th { font-size: .85rem; line-height: 1.25; vertical-align: bottom; border-color: #8a8f98; }
 tbody th { font-weight: 500; overflow-wrap: anywhere; min-width: 5.2rem; }
 tbody th[colspan] { font-weight: 700; padding-top: 1rem; } th[colspan]::first-letter { text-transform: uppercase; }
+.prose th, .prose td { text-align: left; font-size: .9rem; padding-block: .25rem; }
+tbody th.indented { padding-left: 1.2rem; font-weight: 400; }
+.dense th, .dense td { padding-block: .2rem; font-size: .9rem; }
 .bar { height: .3rem; min-width: 3rem; margin: .15rem 0; background: #e5e8ed; }
 .bar div { height: 100%; background: #0072b2; }
 .pair { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(21rem, 100%), 1fr)); gap: .5rem 2rem; }
@@ -55,7 +58,15 @@ dt { color: #566070; } dd { margin: 0; overflow-wrap: anywhere; }
   h1 { font-size: 1.4rem; } h2 { font-size: 1.15rem; } #verdict { padding: .8rem .7rem .4rem; }
   table { font-size: .85rem; } thead th, small { font-size: .72rem; } th, td { padding: .35rem .2rem; }
 }
-@media print { nav { display: none; } figure, tr, #verdict { break-inside: avoid; } h2, h3 { break-after: avoid; } }
+@page { margin: 16mm 15mm; }
+@media print {
+  html { font-size: 12.5px; print-color-adjust: exact; } body { max-width: none; padding: 0; } nav { display: none; }
+  figure, tr, dd, #verdict, .flow { break-inside: avoid; } .scroll { overflow: visible; }
+  h2, h3, h2 + p, h3 + p, summary, tr:has(> th[colspan]) { break-after: avoid; }
+  .scroll + .note { break-before: avoid; }
+  details::details-content { content-visibility: visible; }
+  summary { list-style: none; color: inherit; font-weight: 700; } td small { white-space: nowrap; }
+}
 """
 
 # %% ../../nbs/report/template.ipynb #95df7342
@@ -64,16 +75,20 @@ _PARTS = """
 {%- if it.bar is not none %}<div class="bar"><div style="width:{{ '%.1f' % (100 * it.bar) }}%"></div></div>{% endif %}
 {%- if it.note %}<small>{{ it.note }}</small>{% endif %}{% endmacro %}
 
-{% macro table(it) %}
+{% macro table(it, dense=false) %}
 {% if it.rows %}
-<div class="scroll"><table>
+<div class="scroll"><table class="{{ "prose" if it.is_prose else "dense" if dense }}">
 <thead><tr>{% for name in it.columns %}<th scope="col">{{ name }}</th>{% endfor %}</tr></thead>
 <tbody>
-{% for row in it.rows %}
-<tr><th {% if row[1:] %}scope="row"{% else %}colspan="{{ it.columns | length }}"{% endif %}>{{ cell(row[0]) }}</th>
+{% for row in it.rows[:it.most] %}
+<tr><th {{ "class=indented" if row[0].indented }}
+ {% if row[1:] %}scope="row"{% else %}colspan="{{ it.columns | length }}"{% endif %}>{{ cell(row[0]) }}</th>
 {%- for each in row[1:] %}<td>{{ cell(each) }}</td>{% endfor %}</tr>
 {% endfor %}
 </tbody></table></div>
+{% endif %}
+{% if it.most and it.rows[it.most:] %}
+<p class="note">The first {{ it.most }} rows. The CSV file has all {{ "{:,}".format(it.rows | length) }}.</p>
 {% endif %}
 {% if it.note %}<p class="note">{{ it.note }}</p>{% endif %}
 {% endmacro %}
@@ -121,7 +136,7 @@ For research, not for the care of patients.</p>
 {% endfor %}
 </ol>
 {% endif %}
-{% if "Training" in tables.cohort.rows | map("first") | map(attribute="text") %}
+{% if is_split and "Training" in tables.cohort.rows | map("first") | map(attribute="text") %}
 <p>The model learns from the training patients. Validation patients decide when it stops
 {{- " and where its threshold lies" if threshold }}.
  Test patients are kept apart to judge it. No patient is in two groups.
@@ -129,6 +144,16 @@ For research, not for the care of patients.</p>
 {% endif %}
 {{ table(tables.cohort) }}
 {% if account %}<h3>What was used, and what was left out</h3>{{ bullets(account) }}{% endif %}
+
+{% if "characteristics" in sections %}
+{{ section("characteristics") }}
+<p>Each patient counts once, as known at their first prediction.
+Of many measurements or codes, the commonest are shown.</p>
+{{ table(tables.characteristics, true) }}
+{% if tables["characteristics-by-split"] %}
+<details><summary>By split</summary>{{ table(tables["characteristics-by-split"], true) }}</details>
+{% endif %}
+{% endif %}
 """
 
 _RESULTS = """
@@ -203,6 +228,11 @@ these records, not causes: changing one in a patient need not change the outcome
 {{ table(tables.importance) }}
 {% endif %}
 
+{% if "odds-ratios" in sections %}
+{{ section("odds-ratios") }}
+{{ table(tables["odds-ratios"], true) }}
+{% endif %}
+
 {% if "drift" in sections %}
 {{ section("drift") }}
 {% if drift.sentences %}<p>These records differ from those that the model learned from.</p>
@@ -230,10 +260,24 @@ after any change in coding or care.</li>
 anonymisation: the page and the model are still derived from patient data.</li>
 </ul>
 
+{% if methods %}
+{{ section("methods") }}
+<dl>{% for name, text in methods.items() %}<dt>{{ name }}</dt><dd>{{ text }}</dd>{% endfor %}</dl>
+<details><summary>Every predictor</summary>{{ table(tables.predictors) }}</details>
+{% endif %}
+
 {% if settings %}
 {{ section("settings") }}
 <p>What it takes to repeat this run.</p>
 <dl>{% for name, value in settings.items() %}<dt>{{ name }}</dt><dd>{{ value }}</dd>{% endfor %}</dl>
+{% endif %}
+
+{% if "checklist" in sections %}
+{{ section("checklist") }}
+<p>Journals ask for the checklist of Collins and others, BMJ 2024;385:e078378. These are its items, in short; submit
+the published form. The folder {{ folder }} has this page's tables as CSV and its figures as SVG.</p>
+<details><summary>Which items this report answers, and which the author must</summary>
+{{ table(tables.checklist) }}</details>
 {% endif %}
 </main></body></html>
 """

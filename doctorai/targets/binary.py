@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from .arrays import check_probabilities, column_names, yes_or_no
 from .target import Arrays, Metric, Target
@@ -56,6 +57,10 @@ class Binary(Target):
 
     def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
         return ["yes" if truth[self.truth][0] else "no"]
+
+    def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+        had = (truth[self.truth].ravel() != 0).astype(int)
+        return {"group": pd.Categorical.from_codes(had, ["Without the outcome", "With the outcome"], ordered=True)}
 
     def decide(self, scores: np.ndarray, threshold: float) -> np.ndarray:
         return scores[:, 0] >= threshold

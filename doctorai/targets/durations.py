@@ -33,6 +33,11 @@ class Durations(Target):
     def needed_columns(self, labels: Sequence[str]) -> list[str]:
         return ["duration", "event"]
 
+    def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+        had, what = ((truth["onsets"] > 0).sum(1) > 0).astype(int), "the outcome" if len(labels) == 1 else "an outcome"
+        group = pd.Categorical.from_codes(had, ["No outcome seen", f"With {what}"], ordered=True)
+        return {"group": group, "Follow-up, days": truth["follow_up"].astype(float)}
+
     def fit(self, values: pd.DataFrame) -> Outputs:
         shares = values["event"].value_counts().sort_index() / len(values)
         if shares.empty:

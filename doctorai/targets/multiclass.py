@@ -54,6 +54,9 @@ class Multiclass(Target):
     calibration_text = f"{Target.calibration_text} This is judged on the likeliest class of each prediction."
     subgroup_text = ": here, the mean probability of the likeliest class, and how often it was right"
 
+    def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+        return {"group": pd.Categorical.from_codes(truth[self.truth].ravel().astype(int), list(labels), ordered=True)}
+
     def fit(self, values: pd.DataFrame) -> Outputs:
         shares = values[self.column].value_counts(normalize=True).sort_index()
         if len(shares) > MAX_CLASSES:

@@ -7,7 +7,7 @@ __all__ = ['Regression']
 
 # %% ../../nbs/targets/regression.ipynb #d9bccac1
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -44,6 +44,9 @@ class Regression(Target):
     performance = "The model's predictions are typically off by {value}, in the outcome's units (RMSE, {bounds})."
     floor = ("r2", 0, "giving everyone these patients' average")
     calibration_text = "Among patients given the same prediction, is the true value that high on average?"
+
+    def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+        return {"The outcome (a patient's highest)": truth[self.truth].ravel().astype(float)}
 
     def fit(self, values: pd.DataFrame) -> Outputs:
         return super().fit(values)._replace(scale=float(values[self.column].astype(float).std()))

@@ -182,6 +182,10 @@ class Target:
         best = np.argsort(-scores, kind="stable")[:5]
         return [(names[i] * (len(scores) > 1), written.format(scores[i])) for i in best]
 
+    def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
+        "Table 1's columns, from `Samples.targets`. `group` divides the patients, each by their highest."
+        return {}
+
     def decide(self, scores: np.ndarray, threshold: float) -> np.ndarray:
         "Each row's one answer, as a position in `answers`."
         return scores.argmax(1)

@@ -95,6 +95,7 @@ def evaluate(
     labels: Any = None,  # For a model that learnt from a label table
     split: str | None = None,  # "test", "valid", "train" or "all"; by default those that the model has not seen
     log: Log = print,  # Takes each line of output
+    title: str | None = None,  # The heading of the report; by default as in training
     **reading: Any,  # Fields of `Reading`
 ) -> Assessment:
     "What `doctorai evaluate` does."
@@ -112,6 +113,6 @@ def evaluate(
         drift = model.drift(timeline, rows, cohort[split], predictions)
         log("\n".join([assessment.text(), *(f"Drift: {sentence}" for sentence in (drift.sentences if drift else []))]))
         if out is not None:
-            write_results(Path(out).expanduser(), model, cohort, assessment, drift=drift)
+            write_results(Path(out).expanduser(), model, cohort, assessment, title=title, drift=drift)
             log(f"\nSaved metrics.json and report.html in {out}")
     return assessment

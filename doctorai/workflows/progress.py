@@ -13,6 +13,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import refuse_to_lose, stamp_of, sweep, write_durably
+from ..report.exports import earlier_files, write_files
 from ..training.saving import MANIFEST, read_manifest, refuse_to_replace
 from .results import RESULTS
 
@@ -68,6 +69,7 @@ class Progress:
     def _check(self, may_replace: bool) -> None:
         "Refuse to lose any file but a model and its results, and those unless asked to."
         refuse_to_replace(self.out, may_replace)
+        earlier_files(self.out / "report.html")
         for name, kind in RESULTS.items():
             if not self._is_unstamped_result(name):
                 refuse_to_lose(self.out / name, kind)
@@ -76,6 +78,7 @@ class Progress:
 
     def blank_results(self) -> None:
         "Empty the results of a model that is being replaced. The files stay, to hand on their permissions."
+        write_files(self.out / "report.html", {})
         for name, kind in RESULTS.items():
             if (self.out / name).exists():
                 write_durably(self.out / name, b"", None if self._is_unstamped_result(name) else kind)

@@ -26,6 +26,7 @@ from ..evaluation.drift.checks import Drift
 from ..evaluation.leaks import Leak, find_leaks
 from ..evaluation.predictions import Predictions
 from ..files import in_use, refuse_to_lose, write_durably
+from ..report.exports import earlier_files
 from ..sources.account import Account
 from ..targets.target import load
 from ..training.features import all_features, feature_table
@@ -103,6 +104,7 @@ def results_folder(folder: str | Path | None) -> Iterator[None]:
             raise InputError(f"{folder} holds a model, whose own report would be replaced; choose another folder.")
         for name, kind in RESULTS.items():
             refuse_to_lose(Path(folder) / name, kind)
+        earlier_files(Path(folder) / "report.html")
         yield
 
 # %% ../../nbs/workflows/results.ipynb #0b4ee9bf
@@ -112,6 +114,7 @@ def write_results(
     cohort: Cohort,
     assessment: Assessment,
     *,
+    title: str | None = None,  # By default that of the training run
     history: pd.DataFrame | None = None,
     importance: pd.DataFrame | None = None,
     drift: Drift | None = None,
@@ -120,13 +123,15 @@ def write_results(
 ) -> None:
     "Write the report, then the metrics."
     from doctorai.report.page import write_report
+    from doctorai.report.study import study_of
 
     synthetic = cohort.synthetic or model.about.get("synthetic", False)
     settings = {**model.about.get("settings", {}), **model.about.get("versions", {})}
+    study = study_of(model, cohort, assessment)
     write_report(
         folder / "report.html",
         assessment,
-        title=model.task.title,
+        title=title or settings.get("title") or model.task.title,
         synthetic=synthetic,
         cohort=cohort.table(),
         flow=cohort.flow,
@@ -135,7 +140,8 @@ def write_results(
         history=history,
         importance=importance,
         drift=drift,
-        settings=settings,
+        settings=settings | study.options,
+        study=study,
         notes=notes,
     )
     figures = {**assessment.to_json(), "synthetic": synthetic, **(more or {})}

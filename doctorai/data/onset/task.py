@@ -76,6 +76,17 @@ class OnsetTask(Task):
         if isinstance(self.diseases, dict):  # As saved
             self.diseases = Diseases(**self.diseases)
 
+    @property
+    def definition(self) -> str:
+        when = "once, at each patient's first index code" if self.index else "at visits"
+        when += f", from the age of {self.min_age:g}" if self.min_age else ""
+        when += f", after {self.washout} under observation" if self.washout else ""
+        return (
+            f"The time to the first record of each of {len(self.labels):,} outcomes, in patients who have not had it. "
+            f"Follow-up ends at death or with observation. It is predicted {when}, from the record so far."
+            f"{self._judged_at}"
+        )
+
     @classmethod
     def kinds_for(cls, settings: Any) -> list[str]:
         return outcome_kinds(notes=False)

@@ -25,7 +25,9 @@ def rows_of(table):
     return [[cell.text for cell in row] for row in table.rows]
 
 
-@pytest.mark.parametrize(("had", "cases", "patients"), itertools.product([5, 12, 20, 26, 60], [12, 25, 60], [80, 400]))
+@pytest.mark.parametrize(
+    ("had", "cases", "patients"), [*itertools.product([5, 12, 20, 26, 60], [12, 25, 60], [80, 400])]
+)
 def test_no_small_count_can_be_worked_out(had, cases, patients):
     """Of all the tables with the same totals, one with a small count looks like another where that count differs."""
     alike = defaultdict(list)

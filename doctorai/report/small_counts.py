@@ -66,6 +66,7 @@ def safe_table(
         is_free = ~is_touched[:, column] & (counts[:, column] > 0)
         if not absorb(np.s_[:, column], sizes[column], totals * is_free):
             return np.where(_is_small(totals)[:, None], TOO_FEW, np.full(counts.shape, WITHHELD)).tolist()
+    is_withheld |= is_vague & ~is_touched & (moved < 10 * totals[is_withheld.any(1)].sum())  # It would be too far off
     return [
         [
             WITHHELD if withheld else TOO_FEW if hidden else _text(count, size, vague, shares)

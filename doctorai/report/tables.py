@@ -95,8 +95,9 @@ def csv_of(table: ReportTable) -> bytes:
             re.sub(r"^-(?=\d.* )", "−", f"{each.text} ({each.note})" if each.note else each.text) for each in cells
         ]
         lines.append([name + f" ({first.note})" * bool(first.note), *(text.removeprefix("+") for text in texts)])
-    cells_of_file = pd.DataFrame(lines + [[table.note]] * bool(table.note)).fillna("").astype("str").apply(as_text)
-    return cells_of_file.to_csv(index=False, header=False, quoting=csv.QUOTE_ALL).encode("utf-8-sig")
+    lines += [[table.note]] * bool(table.note)
+    padded = pd.DataFrame([line + [""] * (len(table.columns) - len(line)) for line in lines], dtype="str")
+    return padded.apply(as_text).to_csv(index=False, header=False, quoting=csv.QUOTE_ALL).encode("utf-8-sig")
 
 # %% ../../nbs/report/tables.ipynb #c26e4839
 MODELS = {name: kind.description for name, kind in registry.MODELS.items()}

@@ -19,7 +19,7 @@ Log = Callable[[str], object]
 NOTE_MODELS = ("conv", "mean", "doc2vec", "none")
 BEST_MODELS = {"sepsis": "xgboost"}  # Where it is not the GRU
 # The settings that leave a cohort alone:
-FITTING = ("model", "notes", "epochs", "seed", "runs", "init", "new_patients", "set", "tune", "threshold")
+FITTING = ("model", "notes", "epochs", "seed", "runs", "init", "new_patients", "title", "set", "tune", "threshold")
 
 
 def threshold_rule(wanted: Any) -> tuple[float | None, float | None]:
@@ -87,6 +87,7 @@ class Settings:
     runs: Annotated[int, "Train with this many seeds, for the spread; the first is saved"] = 1
     init: Annotated[Any, "The folder of a model to start from"] = None
     new_patients: Annotated[bool, "With `init`: none of these patients trained that model"] = False
+    title: Annotated[str | None, "The heading of the report"] = None
     cv: Annotated[int | None, "Cross-validate in this many folds (5 for a cohort table); 0 for one split"] = None
     tune: Annotated[int | None, "Try this many sets of options on the validation patients"] = None
     set: Annotated[Mapping[str, Any] | None, "Options of the learner; in an ensemble, as 'xgboost.max_depth'"] = None

@@ -66,7 +66,7 @@ def _add_data(parser: argparse.ArgumentParser, optional: bool = True) -> None:
     add("--date-format", metavar="FORMAT", help="as in %%d/%%m/%%Y, where dates can be read in two ways")
     add("--encoding", help="of text files (UTF-8)")
 
-
+# %% ../nbs/cli.ipynb #19608ea5
 def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the model, metrics.json and report.html")
@@ -112,7 +112,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--notes", choices=NOTE_MODELS, help="how the entities in notes are read (conv)")
     _add_data(parser)
 
-
+# %% ../nbs/cli.ipynb #5fb91bd4
 def _add_use(parser: argparse.ArgumentParser, folder: str) -> None:
     parser.add_argument(folder, metavar="DIR", help="a trained model")
     _add_data(parser)

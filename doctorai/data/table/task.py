@@ -30,7 +30,7 @@ class TableTimeline(Timeline):
         super().__init__(None)
         self.table, self.events.attrs = table, table.attrs
 
-
+# %% ../../../nbs/data/table/task.ipynb #151823a1
 @dataclass
 class TableTask(OutcomeTask):
     "Predict one column of a table from the others."
@@ -76,7 +76,7 @@ class TableTask(OutcomeTask):
     def answers(self, model: Any, timeline: Any, labels: Any, asked: Encoded, wanted: Any) -> tuple[pd.DataFrame, Any]:
         return super().answers(model, timeline, timeline.table, asked, wanted)
 
-
+# %% ../../../nbs/data/table/task.ipynb #da3a1b99
 def _only_a_table(data: Any, reading: Any) -> Any:
     if data is None:
         raise InputError("--outcome names a column of a table; give that as DATA.")

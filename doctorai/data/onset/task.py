@@ -196,7 +196,7 @@ class OnsetTask(Task):
         lacks = [(subject < 0, "the patient is not among the events"), (np.isnan(time), NO_EVENTS)]
         lacks += [(~np.isnan(timeline.deaths)[subject], DIED)] if labels is None else []
         lacks += [(~np.asarray(is_met), reason) for _, reason, is_met in self.conditions(timeline, asked)]
-        asked["reason"] = np.select(*zip(*lacks, strict=True), "").astype(object)
+        asked["reason"] = np.select([where for where, _ in lacks], [why for _, why in lacks], "").astype(object)
         steps = steps_until(timeline, items, subject, time)
         return steps, asked.assign(step=steps.offsets[1:] - 1)
 
@@ -283,7 +283,8 @@ class Flow:
     "The patients and predictions that are left after each step."
 
     def __init__(self, timeline: Timeline, left_out: Counter):
-        self.steps, self.left_out = [["In the data", len(timeline.subject_ids), 0]], left_out
+        self.steps: list[Any] = [["In the data", len(timeline.subject_ids), 0]]
+        self.left_out = left_out
 
     def restart(self, asked: pd.DataFrame, name: str) -> None:
         "Count from `asked` on."

@@ -165,7 +165,7 @@ def _worth(evidence: "Assessment", kind: str) -> list[str]:
         return ["So the more complex model does add to a regression; whether by enough is a clinical question."]
     return ["So the more complex model was not shown to be worth it; --model logistic is easier to report and check."]
 
-
+# %% ../../nbs/evaluation/verdict.ipynb #4d58408b
 def _by_figures(evidence: "Assessment") -> Verdict:
     kind, rival = _kind(evidence), evidence.headline["versus"]
     cautions = [_SEEN[evidence.split]] if evidence.split in _SEEN else []

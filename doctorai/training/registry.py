@@ -130,7 +130,7 @@ def model_kind(name: str, mode: str) -> ModelKind:
         raise InputError(f"The model {name!r} {why}; choose from {', '.join(able)}.")
     return MODELS[name]
 
-
+# %% ../../nbs/training/registry.ipynb #69412d7e
 def saved_kind(saved_as: str) -> ModelKind:
     "The first model whose predictor has this `kind`."
     for kind in MODELS.values():
@@ -138,12 +138,12 @@ def saved_kind(saved_as: str) -> ModelKind:
             return kind
     raise InputError(f"This doctorai knows no model of the kind {saved_as!r}; upgrade it.")
 
-
+# %% ../../nbs/training/registry.ipynb #8b2d152b
 def explainers_of(predictor: Any) -> tuple[str, ...]:
     "The methods that can explain a predictor, the default first."
     return (MODELS.get(getattr(predictor, "encoder", "")) or saved_kind(predictor.kind)).explainers
 
-
+# %% ../../nbs/training/registry.ipynb #bd26299b
 class Run(NamedTuple):
     "One fit, as `doctorai train` asks for it."
 

@@ -19,7 +19,7 @@ def margins(x: csr_matrix, weights: np.ndarray) -> np.ndarray:
     "rows × outputs: the weighted sums."
     return x @ weights[:-1] + weights[-1]
 
-
+# %% ../../../nbs/training/linear/families.ipynb #291965d3
 def _classifier(x: csr_matrix, classes: np.ndarray, penalty: float, start: np.ndarray) -> np.ndarray:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
@@ -30,7 +30,7 @@ def _classifier(x: csr_matrix, classes: np.ndarray, penalty: float, start: np.nd
         model.fit(x, classes)
     return np.vstack([model.coef_.T, model.intercept_])
 
-
+# %% ../../../nbs/training/linear/families.ipynb #a397f9e5
 class Logistic:
     "A logistic regression for each yes-or-no output."
 
@@ -65,7 +65,7 @@ class Logistic:
             weights[:, [output]] = _classifier(x, y[:, output], penalty, start[:, [output]])
         return weights
 
-
+# %% ../../../nbs/training/linear/families.ipynb #ea4d834d
 class Multinomial(Logistic):
     "One regression for all the classes."
 
@@ -89,7 +89,7 @@ class Multinomial(Logistic):
             weights[:, seen] = _classifier(x, y.argmax(1), penalty, start[:, seen])
         return weights
 
-
+# %% ../../../nbs/training/linear/families.ipynb #8882b9fe
 class Linear(Logistic):
     "Ridge regression."
 

@@ -92,7 +92,7 @@ def _tests_no_others(rule: SplitRule, earlier: SplitRule) -> bool:
     by_hash = not (rule.digest or rule.test_from or earlier.digest or earlier.test_from)
     return not earlier.inherited and (rule == earlier or (by_hash and rule.test <= earlier.test))
 
-
+# %% ../../../nbs/training/neural/transfer.ipynb #cc39281e
 def guarded(source: Pretrained, cohort: Cohort, new_patients: bool = False) -> Cohort:
     "Refuse a leak. If the cohort's rule cannot rule one out for other data, give a copy whose rule tells `evaluate`."
     _refuse_leak(source, cohort, new_patients)

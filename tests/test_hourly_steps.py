@@ -15,6 +15,7 @@ from doctorai.data.batches.shared import SharedSamples
 from doctorai.data.batches.views import Views
 from doctorai.data.outcomes import outcome_cohort
 from doctorai.data.storage import fingerprint, load_cohort, save_cohort
+from doctorai.sources.examples import write_example
 from doctorai.training.features import feature_table, features_of
 from doctorai.training.trees.learner import thinned
 
@@ -157,10 +158,10 @@ def test_running_features_follow_their_definitions():
         steps = pd.Series(batch["values"][:, pulse]).where(batch["value_mask"][:, pulse])
         known, recent, expected = steps.dropna(), steps.tail(8).dropna(), {}
         if len(known):
-            expected |= {"last": known.iloc[-1], "lowest": known.min(), "highest": known.max(), "mean": known.mean()}
+            expected |= {"last": known.iloc[-1], "share measured": len(known) / len(steps)}
             expected |= {"steps since": len(steps) - 1 - known.index[-1], "measured": len(known)}
         if len(known) > 1:
-            expected |= {"last change": known.diff().iloc[-1], "trend": known.iloc[-1] - known.mean()}
+            expected |= {"trend": known.iloc[-1] - known.mean()}
         if len(recent) > 1:
             expected |= {"recent lowest": recent.min(), "recent highest": recent.max(), "recent mean": recent.mean()}
             expected |= {"recent change": recent.iloc[-1] - recent.iloc[0]}
@@ -282,3 +283,29 @@ def test_a_model_of_single_rows_answers_many_as_it_would_each():
     assert not learn.cohort.task.layout.repeated
     each = [learn.predict(events, own.iloc[[row]])["probability"][0] for row in range(4)]
     np.testing.assert_allclose(learn.predict(events, own)["probability"][:4], each, atol=1e-6)
+
+
+def test_sepsis_is_labelled_as_the_challenge_does_and_its_inputs_show_neither_label_nor_length(tmp_path):
+    write_example("physionet2019", tmp_path)
+    (example,) = (tmp_path / "physionet2019").rglob("p000001.psv")
+    rng, first_row = np.random.default_rng(0), pd.read_csv(example, sep="|").head(1)
+    for stay in range(2, 30):
+        hours = np.arange(n := rng.integers(5, 20)) + rng.integers(1, 4)
+        record = first_row.iloc[[0] * n].assign(ICULOS=hours, SepsisLabel=(hours >= rng.integers(30)).astype(int))
+        record["HR"] = np.where(rng.random(n) < 0.7, rng.integers(60, 120, n), np.nan)
+        record.to_csv(example.with_name(f"p{stay:06}.psv"), sep="|", index=False, na_rep="NaN")
+    files = sorted((tmp_path / "physionet2019").rglob("*.psv"))
+    task = outcome_cohort(tmp_path / "physionet2019", "sepsis").task
+    whole = task.labelled(task.timeline(tmp_path / "physionet2019"), None, Counter()).samples
+    given = pd.concat([pd.read_csv(file, sep="|").assign(subject_id=file.stem) for file in files])
+    found = whole.ids.assign(label=whole.targets["outcome"])[["subject_id", "hours", "label"]]
+    assert given["SepsisLabel"].any()
+    assert sorted(found.to_numpy().tolist()) == sorted(
+        given[["subject_id", "ICULOS", "SepsisLabel"]].to_numpy().tolist()
+    )
+    for file in files:
+        record = pd.read_csv(file, sep="|").head(4)
+        record.assign(SepsisLabel=1 - record["SepsisLabel"].max()).to_csv(file, sep="|", index=False, na_rep="NaN")
+    cut = task.labelled(task.timeline(tmp_path / "physionet2019"), None, Counter()).samples
+    early = whole.take(np.flatnonzero(whole.about.groupby("subject_id").cumcount() < 4))
+    assert_same_batches(inputs_of(early), inputs_of(cut))

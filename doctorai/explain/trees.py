@@ -33,6 +33,7 @@ def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple
 
 # %% ../../nbs/explain/trees.ipynb #d121fa7a
 _KINDS = {"count": "code", "last step": "code", "entity": "entity", "static": "fact", "sample": "timing"}
+_KINDS |= {"activity": "timing"}
 _KINDS |= dict.fromkeys(SUMMARIES + RUNNING_SUMMARIES, "variable")
 MOST_CELLS = 1 << 24  # XGBoost gives Shapley values as a dense array
 
@@ -57,7 +58,6 @@ def _is_source(pairs: pd.DataFrame, lengths: np.ndarray) -> np.ndarray:
         "last step": is_now | ~is_now.groupby(pairs["cell"]).transform("any"),
         "sample": is_last,
         "steps since": is_last,
-        "last change": by_cell["step"].rank(ascending=False) <= 2,
     }
     is_recent = step >= lengths[pairs["sample"]] - RECENT
     rules |= {group: is_recent | is_last for group in RUNNING_SUMMARIES if "recent" in group}

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, csr_matrix, hstack, vstack
 from ..data.batches.samples import Batch, Samples, label_history
 from ..data.layout import Layout
 from ..data.vocabulary import offsets_of, owners
-from .trees.recent import RUNNING_SUMMARIES, running_summaries
+from .trees.recent import ACTIVITY_COUNTS, RUNNING_SUMMARIES, running_summaries
 
 # %% ../../nbs/training/features.ipynb #13d8c02f
 SUMMARIES = ("first", "last", "lowest", "highest", "mean", "spread", "change", "late mean", "trend", "measured")
@@ -27,11 +27,12 @@ def feature_table(layout: Layout) -> pd.DataFrame:
     "The `group`, the `input` that it comes from, and the `name` of each column."
     groups = {"count": layout.codes, "last step": layout.codes, "entity": layout.entities}
     groups |= dict.fromkeys(RUNNING_SUMMARIES if layout.repeated else SUMMARIES, layout.variables)
+    groups |= {"activity": list(ACTIVITY_COUNTS) if layout.repeated and layout.variables else []}
     groups |= {"static": layout.static, "sample": _sample_names(layout)}
     table = pd.DataFrame(
         [(group, name) for group, names in groups.items() for name in names], columns=["group", "input"]
     )
-    is_plain = table["group"].isin(["static", "sample"])
+    is_plain = table["group"].isin(["activity", "static", "sample"])
     return table.assign(name=table["input"].where(is_plain, table["input"] + " (" + table["group"] + ")"))
 
 # %% ../../nbs/training/features.ipynb #aa20dece

@@ -147,7 +147,7 @@ class Settings:
                 )
                 raise InputError(f"--{unused[0].replace('_', '-')} is for {other.description}; {remedy}.")
 
-
+# %% ../../nbs/workflows/settings.ipynb #6d76f86e
 def settings_of(options: Mapping[str, Any]) -> tuple[Settings, Reading]:
     "A function's `options`, shared out."
     reading = {each.name: options[each.name] for each in fields(Reading) if each.name in options}

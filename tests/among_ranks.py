@@ -43,6 +43,9 @@ def learn_all(folder):
             "trees": trees.predictor().state()[1],
             "trees' accuracy": next(iter(trees.validate("train").values())),
         }
+    logistic = dai.logistic_learner(dai.next_visit_dls(visits, device="cpu"))  # Every weight must get a gradient
+    with logistic.no_bar(), logistic.no_logging():
+        logistic.fit(1)
     dai.train(dai.synthetic_events(60), folder / "model", model="ensemble", epochs=1)
     torch.save(results, folder / f"{rank()}.pt")
 

@@ -73,7 +73,7 @@ def fill_forward(
     "Each variable's latest value (0 before its first), and its freshness: 1 when new, falling to 0."
     step = torch.arange(len(values), device=values.device)[:, None]
     latest = torch.where(measured, step, -1).T.contiguous().cummax(1).values.T
-    is_own = latest >= (lengths.cumsum(0) - lengths).repeat_interleave(lengths)[:, None]
+    is_own = latest >= (lengths.cumsum(0) - lengths).repeat_interleave(lengths, output_size=len(values))[:, None]
     return values.gather(0, latest.clamp(min=0)) * is_own, is_own / (1 + (step - latest) / 4)
 
 # %% ../../nbs/models/embedding.ipynb #9a204d7c
@@ -126,7 +126,7 @@ class StepEmbedding(nn.Module):
             if not self.reads_features:
                 static = torch.cat([static[:, :-n], self.scale_static.centers[-n:].expand(len(static), n)], 1)
             static = torch.cat([self.scale_static(static), static.isnan()], 1)
-            return static.repeat_interleave(batch["lengths"], 0)
+            return static.repeat_interleave(batch["lengths"], 0, output_size=len(batch["offsets"]) - 1)
         return ramps(batch[name].log1p(), LOG_GAP_MARKS) if name == "gaps" else ramps(batch[name], AGE_MARKS)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:

@@ -83,7 +83,7 @@ class NextCodesHead(nn.Module):
             boosts, cells = hidden.new_zeros(0), offsets[:0]
         else:
             offsets = batch["history_offsets"]
-            row = torch.repeat_interleave(offsets.diff())
+            row = torch.repeat_interleave(offsets.diff(), output_size=len(batch["history_labels"]))
             cells = batch["history_labels"].add(row, alpha=len(self.bias))
             boosts = self.history(hidden, row, batch).to(hidden.dtype)
         return CodeScores(hidden, self.weight, self.bias, boosts, cells, offsets, rare_weight=self.rare_weight)
@@ -127,7 +127,7 @@ class NextVisitHead(NextCodesHead, Head):
         return NextVisitLoss()
 
     def forward(self, hidden: Tensor, batch: dict[str, Tensor]) -> CodeScores:
-        hidden = self.dropout(hidden, torch.repeat_interleave(batch["lengths"]))
+        hidden = self.dropout(hidden, torch.repeat_interleave(batch["lengths"], output_size=len(hidden)))
         if len(batch["rows"]) < len(hidden):
             hidden = hidden.index_select(0, batch["rows"])
         scores = super().forward(hidden, batch)

@@ -158,7 +158,8 @@ class Network(SavableNetwork):
         return self.architecture
 
     def states(self, batch: dict[str, Tensor], attention: list | None = None) -> Tensor:
-        x = self.input_dropout(self.embedding(batch), torch.repeat_interleave(batch["lengths"]))
+        x = self.embedding(batch)
+        x = self.input_dropout(x, torch.repeat_interleave(batch["lengths"], output_size=len(x)))
         states = self.encoder(x, batch["lengths"], batch["rows"].unique_consecutive(), attention)
         return states if self.skip is None else states + self.skip(x)
 

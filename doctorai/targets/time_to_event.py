@@ -91,11 +91,10 @@ class TimeToEvent(Durations):
 
     def truth_lines(self, truth: dict[str, Any], names: Sequence[str]) -> list[str]:
         onsets = truth["onsets"]
-        happened = sorted((day, names[i]) for i, day in zip(onsets.indices, onsets.data, strict=True) if day > 0)
-        return [
-            f"followed for {truth['follow_up'][0]:,.0f} days",
-            *(f"day {day:,.0f}: {name}" for day, name in happened),
-        ]
+        days = sorted(zip(onsets.data, (names[i] for i in onsets.indices), strict=True))
+        lines = [f"day {day:,.0f}: {name}" for day, name in days if day > 0]
+        had = [f"not at risk of {name}" for day, name in days if day < 0]
+        return [f"followed for {truth['follow_up'][0]:,.0f} days", *lines, *had]
 
     def score_lines(self, scores: np.ndarray, names: Sequence[str], task: Any) -> list[tuple[str, str]]:
         return super().score_lines(

@@ -979,6 +979,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'doctorai/data/table/columns.py'),
                                              'doctorai.data.table.columns._indicators': ( 'data/table/columns.html#_indicators',
                                                                                           'doctorai/data/table/columns.py'),
+                                             'doctorai.data.table.columns._is_code': ( 'data/table/columns.html#_is_code',
+                                                                                       'doctorai/data/table/columns.py'),
                                              'doctorai.data.table.columns._numbers': ( 'data/table/columns.html#_numbers',
                                                                                        'doctorai/data/table/columns.py'),
                                              'doctorai.data.table.columns._unusable': ( 'data/table/columns.html#_unusable',

@@ -43,6 +43,7 @@ website:
           - manual/data.ipynb
           - manual/reading.ipynb
           - manual/sources.ipynb
+          - manual/table.ipynb
           - manual/tasks.ipynb
           - manual/models.ipynb
           - manual/notes.ipynb

@@ -1,5 +1,6 @@
 """An ordinary cohort table trains as it is, and is never misread."""
 
+import zipfile
 from functools import cache
 
 import numpy as np
@@ -154,9 +155,9 @@ def test_a_label_table_gets_the_same_reading(tmp_path, capsys):
 
 
 def test_uci_readmission_is_its_own_column_and_never_input(shared_data, tmp_path):
-    raw = pd.read_csv(
-        next((shared_data / "uci-diabetes-130").rglob("diabetic_data*")), dtype=str, keep_default_na=False
-    )[:2000]
+    with zipfile.ZipFile(next((shared_data / "uci-diabetes-130").glob("*.zip"))) as archive:
+        file = archive.open(next(name for name in archive.namelist() if name.endswith("diabetic_data.csv")))
+        raw = pd.read_csv(file, dtype=str, keep_default_na=False, nrows=2000)
     raw.to_csv(tmp_path / "diabetic_data.csv", index=False)
     cohort = outcome_cohort(tmp_path, "readmission")
     at_risk = raw[~raw["discharge_disposition_id"].isin(["11", "13", "14", "19", "20", "21"])]

@@ -55,7 +55,8 @@ def _places(table: Table, roles: Roles, outcome: str, needs_value: bool, unread:
     "The position of each column. A predictor whose name is one of ours, such as `event`, gets a space before it."
     ours = {"subject_id": _id_place(table, roles, needs_value), "split": table.find("split") if needs_value else None}
     for option, name in {"outcome": outcome, "duration": roles.duration}.items():
-        ours[option] = name and (_place(table, name, option) if needs_value else table.find(name)) if name else None
+        if name is not None:
+            ours[option] = _place(table, name, option) if needs_value else table.find(name)
     places = {name: place for name, place in ours.items() if place is not None}
     if len(set(places.values())) < len(places):
         raise InputError("--outcome, --id and --duration must name different columns.")

@@ -42,7 +42,9 @@ def _words_of(column: pd.Series) -> tuple[pd.Series, np.ndarray]:
     return plain_words(pd.Series(distinct, dtype="str")), position
 
 
-def _unusable(name: str, counts: pd.Series, is_numeric: bool) -> str:
+def _unusable(name: str, counts: pd.Series, is_numeric: bool, n_rows: int) -> str:
+    if counts.empty or counts.iloc[0] == n_rows:
+        return "empty" if counts.empty else "the same for everyone"
     words, is_varied = counts.index, len(counts) > max(20, counts.sum() / 2)
     lowered = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
     if len(counts) > 2 and not is_numeric and words.str.match(_DATE).mean() > 0.9:
@@ -61,30 +63,27 @@ def _unusable(name: str, counts: pd.Series, is_numeric: bool) -> str:
     )
 
 # %% ../../../nbs/data/table/columns.ipynb #1fdfa237
+def _is_code(name: str, words: pd.Index) -> bool:
+    "Whether numbers are the names of things, as `admission_type_id` and `V57` among `428` are."
+    return bool(_NAMED_AS_CODE.search(name.lower()) or words.str.fullmatch(r"0\d+|[a-z]\d[\d.]+").any())
+
+
 def _fit_column(name: str, column: pd.Series, patients: np.ndarray, is_chosen: bool) -> dict[str, Any]:
     words, position = _words_of(column)
     filled = pd.DataFrame({"word": words.array.take(position[position >= 0]), "patient": patients[position >= 0]})
     counts = filled["word"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    is_number = counts.index.str.fullmatch(_NUMBER)
-    others = counts.index[~is_number]
-    is_code = (
-        bool(_NAMED_AS_CODE.search(name.lower()) or counts.index.str.match(r"0\d").any())
-        or others.str.fullmatch(r"[a-z]\d[\d.]+").any()
-    )
-    is_numeric = not len(others) or (len(others) <= 3 and is_number.sum() > 10 and not is_code)
-    if not is_chosen and len(counts) < 2 and (counts.empty or (position >= 0).all()):
-        return {"why": "empty" if counts.empty else "the same for everyone"}
-    if not is_chosen and (why := _unusable(name, counts, is_numeric)):
+    n_words = int((~counts.index.str.fullmatch(_NUMBER)).sum())
+    if is_chosen and not n_words:
+        return {"kind": NUMBER}
+    is_code = _is_code(name, counts.index)
+    is_numeric = not n_words or (n_words <= 3 and len(counts) - n_words > 10 and not is_code)
+    if not is_chosen and (why := _unusable(name, counts, is_numeric, len(column))):
         return {"why": why}
-    if counts.index.isin(list(_TRUTHS)).all() and list(counts.index) != ["f"] and len(counts) > (not is_chosen):
-        return {"kind": NUMBER if is_chosen and not len(others) else YES_NO}
-    if (
-        is_numeric
-        and len(counts) > (not is_chosen) - 1
-        and not (is_code and len(counts) > 2 and not is_chosen)
-        and (len(counts) != 1 or is_chosen)
-    ):
-        return {"kind": NUMBER, "missing": len(others) > 0}
+    if len(counts) > 1:  # A column that is only filled or empty is a category
+        if counts.index.isin(list(_TRUTHS)).all():
+            return {"kind": YES_NO}
+        if is_numeric and not is_code:
+            return {"kind": NUMBER, "missing": n_words > 0}
     spread = filled.groupby("word")["patient"].nunique()[counts.index]
     common = list(counts.index[spread >= MIN_PATIENTS][:MOST_CATEGORIES])
     if not common:

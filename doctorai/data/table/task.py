@@ -108,8 +108,10 @@ def table_cohort(
     cohort = outcome_cohort(
         None, table, features=features, split=split, horizon=horizon, compare=compare, subgroups=subgroups
     )
-    saved = {each.name: getattr(cohort.task, each.name) for each in fields(cohort.task)}
-    cohort.task = TableTask(**saved | {"name": "table", "roles": roles})
+    saved: dict[str, Any] = {
+        each.name: getattr(cohort.task, each.name) for each in fields(cohort.task) if each.name != "name"
+    }
+    cohort.task = TableTask(**saved, roles=roles)
     if cohort.task.labels == ["outcome"] and not cohort.task.horizons:
         cohort.task.labels = [roles["outcome"]]
     return cohort

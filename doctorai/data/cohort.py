@@ -52,7 +52,7 @@ class Encoded(NamedTuple):
         table = pd.concat([ids, table.where(reason.isna())], axis=1).assign(reason=reason)
         return table[reason.isna() | ~sample.duplicated()].reset_index(drop=True)
 
-
+# %% ../../nbs/data/cohort.ipynb #5fc3f5b4
 @dataclass
 class Task:
     "What is predicted, from which inputs."
@@ -274,7 +274,7 @@ def _flow(splits: dict[str, Samples], timeline: Timeline, labels: Any) -> list[A
     patients = sum(each.about["subject_id"].nunique() for each in splits.values())
     return [*flow, ["Analysed", patients, sum(len(each.rows) for each in splits.values())]]
 
-
+# %% ../../nbs/data/cohort.ipynb #78df5823
 @dataclass
 class Cohort:
     "The samples of a task, by split."

@@ -25,7 +25,7 @@ def about(count: float) -> str:
     "A count to the nearest ten."
     return count_text(count) if count < SMALL_CELL else f"about {round(count, -1):,.0f}"
 
-
+# %% ../../nbs/report/small_counts.ipynb #0eebeb63
 def _text(count: int, total: int, is_vague: bool, shares: bool) -> str:
     if not is_vague:
         return count_text(count) + (f" ({count / total:.1%})" if shares and count else "")
@@ -39,7 +39,7 @@ def safe_counts(
     "Counts whose total is known, as text."
     return [row[0] for row in safe_table(np.asarray(counts)[:, None], shares)]
 
-
+# %% ../../nbs/report/small_counts.ipynb #a9c08ff4
 def safe_table(
     counts: np.ndarray,  # values × groups. Both totals may be known
     shares: bool = False,  # Add each count's percentage of its group

@@ -85,6 +85,7 @@ website:
             contents:
               - auto: training/*.ipynb
               - {section: hazards, contents: training/hazards/*}
+              - {section: linear, contents: training/linear/*}
               - {section: neural, contents: training/neural/*}
               - {section: trees, contents: training/trees/*}
           - {section: explain, contents: explain/*}

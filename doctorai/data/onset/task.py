@@ -42,7 +42,7 @@ from doctorai.data.onset.observation import (
     whole_records,
 )
 from .outcomes import Diseases, define_diseases, first_onsets, names_in
-from .truth import MOST_ENTRIES, onset_truth, seen_until
+from .truth import onset_truth, seen_until
 from ..outcomes import outcome_kinds
 from ..questions.needs import DIED, ENOUGH_SAMPLES, EVENTS, fit_gaps
 from ..questions.stays import late_facts
@@ -436,11 +436,13 @@ def onset_cohort(
     task.layout.codes = list(dict.fromkeys(task.layout.codes + (earlier.layout.codes if earlier else [])))
     training_rows = steps.rows[is_train[owners(steps.offsets)][steps.step]]
     samples = task.with_truth(timeline, steps, asked, onsets, left_out)
-    cohort = Cohort.divide(task, samples, splits[asked["subject"]], left_out, timeline, training_rows)
+    splits = splits[asked["subject"]]
+    del steps, asked, onsets
+    cohort = Cohort.divide(task, samples, splits, left_out, timeline, training_rows)
     del samples
     task.descriptions |= {label: text for label in task.labels if (text := (described | {DEATH: "Death"})[label])}
     truth, cohort.flow = cohort["train"].targets["onsets"], flow.steps
-    truth = truth[:: truth.nnz // MOST_ENTRIES + 1]
+    truth = truth[:: truth.nnz // 2_000_000 + 1]  # Of a large cohort, evenly spread rows
     seen, had = (
         np.bincount(truth.indices[each], minlength=len(task.labels)) for each in (truth.data > 0, truth.data < 0)
     )

@@ -44,6 +44,9 @@ def test_folds_are_even_keep_patients_whole_and_ignore_the_order_of_rows():
     assert (Folds.deal(ids[order], is_case[order], 5).of_rows(ids) == fold).all()
     by_patient = pd.DataFrame({"fold": fold, "case": is_case}).groupby(ids)
     assert by_patient["fold"].nunique().max() == 1 and np.ptp(by_patient.first().groupby("fold").sum()) <= 1
+    folds = Folds.deal(ids, is_case, 5)
+    trained = [[int(each) < 40 for each in set(ids) - set(folds.splits(fold))] for fold in range(5)]
+    assert len({(len(each), sum(each)) for each in trained}) == 1  # Or else their base rates would rank the folds
     assert (Folds.deal(ids, is_case, 5, seed=1).of_rows(ids) != fold).any()
 
 

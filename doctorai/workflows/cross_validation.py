@@ -95,7 +95,11 @@ def judge_folds(
     baselines = together([fold.baselines for fold in folds])
     assessment = assess(models, baselines, scored=scored, threshold=threshold, gaps=pooled(gaps) if gaps else None)
     table = pd.DataFrame(
-        {"patients": each.n_patients, **{figure: metric(each, figure) for figure in headline_names(each)}}
+        {
+            "patients": each.n_patients,
+            "predictions": len(each),
+            **{figure: metric(each, figure) for figure in headline_names(each)},
+        }
         for each in mains
     )
     table = table if threshold is None else table.assign(threshold=own)

@@ -58,7 +58,12 @@ def fit_model(
         learner.calibrate()
     if settings.threshold is not None:
         learner.threshold = risk or choose_threshold(learner.predictions("valid"), sensitivity)
-    return {settings.model: learner, **getattr(learner, "by_name", {})}
+    members = getattr(learner, "by_name", {})
+    shown = [id(each) for each in learner.learnt_baselines().values()] if members else []  # Once is enough
+    return {
+        settings.model: learner,
+        **{name: each for name, each in members.items() if id(each.predictor()) not in shown},
+    }
 
 # %% ../../nbs/workflows/fitting.ipynb #0ea4d06e
 class Fitted(NamedTuple):

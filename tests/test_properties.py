@@ -26,7 +26,7 @@ FOLDERS = {
     "mimic4-demo-meds": "icu-mortality",
     "mimic4-demo-omop": "readmission",
     "physionet2012": "mortality",
-    "physionet2019": None,
+    "physionet2019/training_setB.tar.gz": None,
     "synthea-100": "los-3",
     "desynpuf": "readmission",
     "uci-diabetes-130": None,
@@ -34,7 +34,7 @@ FOLDERS = {
 CASES = [("synthetic", task) for task in ("next-visit", "labels", *STAY_TASKS)]
 CASES += [(name, task) for name, ready in FOLDERS.items() for task in ("next-visit", "labels", ready) if task]
 CASES.remove(("physionet2012", "next-visit"))  # They have no diagnoses
-CASES.remove(("physionet2019", "next-visit"))
+CASES.remove(("physionet2019/training_setB.tar.gz", "next-visit"))
 CASES += [(name, "onset") for name in ("synthetic", "mimic3-demo", "mimic4-demo-meds", "mimic4-demo-omop", "desynpuf")]
 
 

@@ -101,7 +101,7 @@ class _Stays(Table):
         found: dict[str, tuple[bytes, bytes]] = {}
         for name, content in record_files(files):
             header, *lines = content.removeprefix(codecs.BOM_UTF8).replace(b'"', b"").splitlines() or [b""]
-            record = header.strip(), b"\n".join(filter(bytes.strip, lines))
+            record = header.strip(), b"\n".join([line for line in lines if line.strip()])
             if name.startswith(".") or not name.lower().endswith(".psv"):
                 self.unread[re.sub(r"\d+", "*", name)] = "not a stay's .psv file"
             elif found.setdefault(name[:-4], record) != record:

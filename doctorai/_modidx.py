@@ -2875,6 +2875,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'doctorai/sources/cohort_table.py'),
                                                'doctorai.sources.cohort_table._label': ( 'sources/cohort_table.html#_label',
                                                                                          'doctorai/sources/cohort_table.py'),
+                                               'doctorai.sources.cohort_table._like_the_best': ( 'sources/cohort_table.html#_like_the_best',
+                                                                                                 'doctorai/sources/cohort_table.py'),
                                                'doctorai.sources.cohort_table._place': ( 'sources/cohort_table.html#_place',
                                                                                          'doctorai/sources/cohort_table.py'),
                                                'doctorai.sources.cohort_table._places': ( 'sources/cohort_table.html#_places',

@@ -169,3 +169,11 @@ def test_uci_readmission_is_its_own_column_and_never_input(shared_data, tmp_path
     raw.drop(columns="readmitted").to_csv(tmp_path / "diabetic_data.csv", index=False)
     answers = fitted_trees(cohort).predict(tmp_path)
     assert len(answers) == 2000 and answers["probability"].notna().sum() >= len(at_risk)
+
+
+def test_a_sheet_that_lists_the_variables_is_passed_over(tmp_path):
+    with pd.ExcelWriter(file := tmp_path / "study.xlsx") as book:
+        pd.DataFrame({"variable": study().columns, "meaning": "as named"}).to_excel(book, sheet_name="Key", index=False)
+        study().to_excel(book, sheet_name="Data", index=False)
+    cohort = table_cohort(file, "died")
+    assert cohort.table()["predictions"].sum() == 300 and "Key" in " ".join(cohort.account.unread)

@@ -8,6 +8,7 @@ __all__ = ['DAYS', 'Roles', 'plain_words', 'read_cohort_table']
 # %% ../../nbs/sources/cohort_table.ipynb #bd775e0f
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,7 +20,7 @@ from .cells.conventions import Conventions
 from .cells.rows import Rows, Scan
 from .files.parts import link_parts, open_parts, refuse_differing
 from .labels import COHORT_TABLE, KEYS, any_text, id_column, label_attrs, numbers_of
-from .tables import Data, Table, find_files
+from .tables import Data, Table, find_files, name_key
 
 # %% ../../nbs/sources/cohort_table.ipynb #8fc9d672
 DAYS = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}
@@ -133,6 +134,15 @@ def _frame(rows: Rows, unread: dict[str, str]) -> pd.DataFrame:
     )
 
 # %% ../../nbs/sources/cohort_table.ipynb #eb9d5420
+def _like_the_best(tables: list[Table], wanted: Sequence[str], unread: dict[str, str]) -> list[Table]:
+    "Without a workbook's or folder's other tables, such as a list of the variables."
+    found = [len({name_key(column) for column in table.columns} & set(map(name_key, wanted))) for table in tables]
+    unread |= {
+        Path(table.name).name: "another table" for table, n in zip(tables, found, strict=True) if n < max(found) / 2
+    }
+    return [table for table, n in zip(tables, found, strict=True) if n >= max(found) / 2]
+
+
 def read_cohort_table(
     data: Data,  # A file or a DataFrame
     roles: Roles,
@@ -154,6 +164,7 @@ def read_cohort_table(
         encoding,
         account.unread,
     )
+    tables = _like_the_best(tables, [roles.outcome, outcome, *expected], account.unread)
     outcome, yes = (
         (roles.outcome, "")
         if tables[0].find(roles.outcome) is not None and roles.outcome in tables[0].columns

@@ -94,7 +94,12 @@ def _fit_column(name: str, column: pd.Series, patients: np.ndarray, is_chosen: b
         "other": filled["patient"][~filled["word"].isin(common)].nunique(),
         "empty": len(set(patients[position < 0])),
     }
-    return {"kind": CATEGORY, "values": spelled[common].tolist(), **{key: n >= MIN_PATIENTS for key, n in has.items()}}
+    return {
+        "kind": CATEGORY,
+        "values": spelled[common].tolist(),
+        "known": round(counts[common].sum() / counts.sum(), 2),
+        **{key: n >= MIN_PATIENTS for key, n in has.items()},
+    }
 
 # %% ../../../nbs/data/table/columns.ipynb #40036b21
 MANY_ROWS = 20
@@ -105,16 +110,13 @@ def _indicators(name: str, column: pd.Series, how: dict[str, Any], left_out: Cou
     known = pd.Index(plain_words(pd.Series(how["values"], dtype="str")))
     value = np.append(known.get_indexer(words), -2)[position]
     is_new, is_empty = value == -1, value == -2
-    if (
-        len(value) >= MANY_ROWS
-        and (is_new | is_empty).mean() > 0.9
-        and not (how["other"] if is_new.any() else how["empty"])
-    ):
+    is_respelt = is_new.sum() >= MANY_ROWS and (value >= 0).sum() < how["known"] * (~is_empty).sum() / 10
+    if is_respelt or (len(value) >= MANY_ROWS and is_empty.all() and not how["empty"]):
         found = f"values such as {examples(column[is_new].unique())}" if is_new.any() else "no values"
         raise InputError(
             f"Column {name!r} has {found}, and had {examples(how['values'])} in training; spell them alike."
         )
-    left_out[f"values of {name!r} that are rare or absent in training, read as 'other'"] += int(is_new.sum()) * (
+    left_out["values of a category that is rare or absent in training; their rows are kept"] += int(is_new.sum()) * (
         not how["other"]
     )
     columns = {f"{name} = {word}": value == place for place, word in enumerate(how["values"])}

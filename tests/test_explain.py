@@ -68,6 +68,9 @@ def records():
     ), np.array(scores)
 
 
+ADDED = ["input", "recorded", "effect"]
+
+
 def labels_for(mode):
     score = records()[1]
     values = {
@@ -315,7 +318,7 @@ def test_every_method_finds_the_planted_cause_and_beats_random_removal(kind):
 def test_the_table_names_the_patients_own_records(kind):
     learn, events, labels = learner("binary", kind), records()[0], labels_for("binary")
     table = explain_prediction(learn, events, 4, labels)
-    assert list(table) == ["kind", "feature", "description", "step", "time", "value", "contribution"]
+    assert list(table) == ["kind", "feature", "description", "step", "time", "value", "contribution", *ADDED]
     assert table["contribution"].abs().is_monotonic_decreasing and abs(table.attrs["residual"]) < 0.002
     own = events[(events["subject_id"] == "4") & (events["time"] > START)].astype({"code": "str"})
     timed = table[table["kind"].isin(["code", "variable"]) & table["step"].notna()]
@@ -439,9 +442,9 @@ def test_a_model_with_nothing_to_vary_is_refused():
 def test_plots_and_lines_show_hostile_names_as_text():
     learn, events = learner("next-visit", "transformer"), records()[0]
     table = explain_prediction(learn, events, "4")
-    table["feature"] = table["feature"] + "$\\bad{$"
+    table["input"] = table["input"] + "$\\bad{$"
     assert plot_explanation(table, top=3)._repr_png_()
-    table["feature"] = table["feature"] + "\x1b[2J\n"
+    table["input"] = table["input"] + "\x1b[2J\n"
     assert all(line.isprintable() for line in explanation_lines(table))
     shares = explain_prediction(learn, events, "4", method="chefer")
     assert len(plot_explanation(shares).axes[0].patches) == shares.attrs["steps"]

@@ -16,6 +16,7 @@ from doctorai.data.outcomes import outcome_cohort
 from doctorai.report.characteristics import characteristics, table_by
 from doctorai.report.small_counts import safe_counts, safe_table
 from doctorai.report.tables import Cell, ReportTable, csv_of
+from doctorai.workflows.explain import explanation_lines
 
 EVENTS, LABELS = ward(300)
 QUICK = {"labels": LABELS["binary"], "model": "xgboost", "log": lambda line: None}
@@ -98,3 +99,34 @@ def test_a_run_has_its_title_methods_and_files_and_keeps_an_edited_one(tmp_path)
     with pytest.raises(dai.InputError, match="has changed since"):
         dai.train("no data", tmp_path / "m", overwrite=True, **QUICK)
     assert (files / "roc.svg").read_text() == "<svg>mine</svg>"
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(600), "age": rng.normal(60, 12, 600).round(), "sex": rng.choice(["F", "M"], 600)})
+    table["ward"] = np.where(table.index < 9, "tiny island", rng.choice(["east", "west"], 600))
+    table["smoker"] = rng.choice(["yes", "no"], 600)
+    risk = (table["age"] - 60) / 12 + (table["sex"] == "M") + (table["smoker"] == "yes") + rng.normal(size=600)
+    return table.assign(
+        died=risk > 1.5, grade=np.array(["low", "middle", "high"])[np.digitize(risk, [0, 2])], cost=risk / 7
+    )
+
+
+@pytest.mark.parametrize("model", ["logistic", "xgboost"])
+@pytest.mark.parametrize("outcome", ["died", "grade", "cost"])
+def test_the_effects_shown_add_up_to_the_prediction_and_name_a_category_once(table, outcome, model, tmp_path):
+    table = table[["id", "age", "sex", "ward", "smoker", outcome]]
+    dai.train(table, tmp_path, outcome=outcome, model=model, cv=0, log=QUICK["log"])
+    assert not any("tiny island" in each.read_text("utf-8") for each in tmp_path.glob("report*/*.csv"))
+    assert pd.read_csv(tmp_path / "report-files/odds-ratios.csv")["Term"].str.startswith("sex = F").any()
+    loaded = dai.load_model(tmp_path)
+    predicted = loaded.predict(table).select_dtypes("floating").max(axis=1)
+    for subject in (20, 21, 22):
+        why = dai.explain_prediction(loaded, table, subject)
+        total = why.attrs["start"] + why["effect"].sum() / why.attrs["effect_scale"]
+        assert total == pytest.approx(predicted[subject], abs=2e-4)
+        assert why.loc[why["input"] == "sex", "recorded"].tolist() == [table["sex"][subject]]
+        lines = explanation_lines(why, top=3)
+        *parts, whole = (float(line.split()[0].rstrip("%")) for line in lines if line.startswith(" "))
+        assert sum(parts) == pytest.approx(whole) and all(parts[1:])

@@ -14,9 +14,11 @@ import pandas as pd
 from scipy.special import expit, log_expit, logsumexp
 
 from ..data.batches.samples import Batch, Samples
+from ..data.cohort import Task
 from ..data.layout import Layout
 from ..data.vocabulary import offsets_of, owners
 from ..errors import InputError
+from .naming import category_inputs
 from ..training.ensemble import EnsemblePredictor
 from ..training.predictor import Predictor
 from ..training.registry import METHODS, explainers_of, load
@@ -85,12 +87,11 @@ def attribution_of(inputs: pd.DataFrame, baseline: np.ndarray, output: np.ndarra
     return Attribution(table, np.asarray(baseline, float), np.asarray(output, float))
 
 
-def with_choices_merged(found: Attribution, layout: Layout) -> Attribution:
-    "Being female and not being male are one fact: the flag that a patient has takes the part of its alternatives."
-    table, is_choice = found.table, layout.scales.get("flag_is_choice", [])
-    choices = [flag for flag, chosen in zip(layout.flags, is_choice, strict=False) if chosen]
-    flags = table[(table["kind"] == "fact") & table["feature"].isin(choices)]
-    by_kind = flags.groupby([flags["sample"], flags["feature"].str.replace("//.*", "", regex=True)])
+def with_choices_merged(found: Attribution, task: Task) -> Attribution:
+    "Being female and not being male are one fact: the value that a patient has takes the part of its alternatives."
+    table, names = found.table, {feature: name for feature, (name, _) in category_inputs(task).items()}
+    flags = table[(table["kind"] == "fact") & table["feature"].isin(list(names))]
+    by_kind = flags.groupby([flags["sample"], flags["feature"].map(names)])
     has_one = by_kind["value"].transform("sum") == 1
     table = table.copy()
     table.loc[flags.index[has_one], "contribution"] = by_kind["contribution"].transform("sum")[has_one]
@@ -115,7 +116,7 @@ def attribute(
     "Each sample's prediction, shared out over its inputs."
     way = METHODS[choose_method(predictor, method)]
     found = load(way.function)(predictor, samples, labels, *way.roughly if rough else ())
-    return with_choices_merged(found, cast(Any, predictor).task.layout)
+    return with_choices_merged(found, cast(Any, predictor).task)
 
 # %% ../../nbs/explain/methods.ipynb #9e624b38
 def _slope(start: np.ndarray, end: np.ndarray) -> np.ndarray:

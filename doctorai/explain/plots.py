@@ -15,6 +15,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError
+from .effects import Effects, effects_of, name_of
 from .importance import mean_importance, ranking
 from .prediction import answer_of, feature_totals, sample_of, step_name
 from ..style import COLORS, GREY, Plot, new_plot, plot_text
@@ -44,46 +45,57 @@ def plot_explanation(
     "A patient's timeline, coloured by what raised and lowered the prediction."
     check_top(top)
     about = explanation.attrs
-    if about["is_additive"]:
-        plot = _timeline(explanation, top)
-    else:
+    answer = f"{plot_text(about['description'] or about['label'], 70)}: {answer_of(about, '{:.1%}')}"
+    if not about["is_additive"]:
         plot = new_plot(width=8)
         plot.axes[0].bar(explanation["step"].to_numpy(int), explanation["contribution"])
         plot.axes[0].set_ylabel(f"Share of {about['method']}")
-    plot.axes[0].set(xlabel=about["step_name"].capitalize(), xlim=(0.4, about["steps"] + 0.6))
-    plot.axes[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    answer = answer_of(about, "{:.1%}")
-    plot.suptitle(f"{plot_text(about['description'] or about['label'], 70)}: {answer}")
-    return plot
-
-
-def _timeline(explanation: pd.DataFrame, top: int) -> Plot:
-    about, key = explanation.attrs, ["kind", "feature", "description"]
+        _as_steps(plot.axes[0], about)
+        plot.suptitle(answer)
+        return plot
     totals = feature_totals(explanation)
-    shown = totals.head(top)
-    marks = explanation.merge(shown[key].reset_index(names="row"))
-    is_absent = marks["step"].isna() & marks["kind"].isin(["code", "variable"])
-    is_absent |= marks["kind"].isin(["entity", "fact"]) & (marks["value"] == 0)
-    absent, names, bars = set(marks["row"][is_absent]), feature_labels(shown), shown["contribution"].tolist()
-    names = [f"{name} (none)" if row in absent else name for row, name in enumerate(names)]
-    if len(totals) > top:
-        names, bars = [*names, f"{len(totals) - top:,} others"], [*bars, totals["contribution"][top:].sum()]
-
-    plot = new_plot(2, 9.5, 1.4 + 0.27 * max(len(names), 3))
-    when, total = plot.axes
-    cast(Any, when.get_gridspec()).set_width_ratios([2, 1])
-    marks = marks.dropna(subset="step")
-    strength = marks["contribution"].to_numpy() / (np.abs(marks["contribution"].to_numpy()).max(initial=0) or 1)
-    sizes = 14 + np.abs(strength) * (170 if about["steps"] <= 24 else 70)
-    steps = marks["step"].to_numpy(int)
-    when.scatter(steps, marks["row"], sizes, strength, cmap=DIVERGING, vmin=-1, vmax=1, edgecolors=GREY, linewidths=0.3)
-    when.set_yticks(range(len(names)), names)
-    total.barh(range(len(bars)), bars, 0.6, color=[RAISES if bar > 0 else LOWERS for bar in bars])
-    total.axvline(0, color=GREY, linewidth=0.8)
-    total.set(yticks=[], xlabel=f"Total ({about['unit']})")
+    effects = effects_of(totals["effect"], about["start"], about["prediction"], about, top)
+    shown = totals.head(effects.shown)
+    marks = explanation.merge(shown[["kind", "input"]].reset_index(names="row")).dropna(subset="step")
+    names = [_label(row) for row in shown.itertuples()] + [effects.rest] * bool(effects.rest)
+    plot = new_plot(1 + bool(len(marks)), 10.5 if len(marks) else 7.5, 1.5 + 0.27 * max(len(names), 3))
+    if len(marks):
+        cast(Any, plot.axes[0].get_gridspec()).set_width_ratios([3, 2])
+        _draw_marks(plot.axes[0], marks, about)
+    _draw_effects(plot.axes[-1], effects)
+    plot.axes[0].set_yticks(range(len(names)), names)
     for axes in plot.axes:
         axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    plot.suptitle(f"{answer}, from a start of {effects.level(effects.start)}")
     return plot
+
+# %% ../../nbs/explain/plots.ipynb #4f645fab
+def _label(row: Any) -> str:
+    has_value = not row.steps or row.kind != "code"
+    return plot_text(name_of(row.input, row.description, 34) + f": {row.recorded}" * has_value, 64)
+
+
+def _as_steps(axes: Any, about: Any) -> None:
+    axes.set(xlabel=about["step_name"].capitalize(), xlim=(0.4, about["steps"] + 0.6))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _draw_marks(axes: Any, marks: pd.DataFrame, about: Any) -> None:
+    strength = marks["contribution"].to_numpy() / (np.abs(marks["contribution"].to_numpy()).max() or 1)
+    sizes = 14 + np.abs(strength) * (170 if about["steps"] <= 24 else 70)
+    steps = marks["step"].to_numpy(int)
+    axes.scatter(steps, marks["row"], sizes, strength, cmap=DIVERGING, vmin=-1, vmax=1, edgecolors=GREY, linewidths=0.3)
+    _as_steps(axes, about)
+
+
+def _draw_effects(axes: Any, effects: Effects) -> None:
+    sizes = effects.sizes
+    bars = axes.barh(range(len(sizes)), sizes, 0.6, color=[RAISES if size > 0 else LOWERS for size in sizes])
+    axes.bar_label(bars, [*map(effects.text, sizes)], padding=3, size=9)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.18)
+    axes.set(yticks=[], xlabel="Effect" + ", in points of risk" * bool(effects.sign))
 
 # %% ../../nbs/explain/plots.ipynb #5efbd625
 def plot_attention(

@@ -18,8 +18,10 @@ from ..data.onset.horizons import Horizon
 from ..data.questions.windows import duration
 from ..errors import InputError, examples
 from ..evaluation.survival.risks import horizon_text
+from .effects import start_and_slope
 from .importance import at_one_horizon, has_had, labels_to_explain
 from .methods import NO_STEP, attribute, choose_method
+from .naming import named_inputs
 from ..sources.ids import id_key, keyed
 from ..sources.labels import read_labels
 from ..training.model import Model
@@ -140,11 +142,15 @@ def explain_prediction(
     method = choose_method(model.predictor, method)
     sample, facts = sample_of(model, events, subject, labels, at)
     position = label_of(model, sample, label)
-    prediction = float(next(model.scores(sample.batch(np.array([0]))[0]))[0, position[0]])
+    scores = next(iter(model.predictor.scores(sample.batch(np.array([0]))[0])))
+    prediction = float(model.calibrated(scores)[0, position[0]])
     found, baseline, output = attribute(model.predictor, sample, position, method)
     # A flag that the patient lacks is listed only where lacking it counts.
     found = found[(found["contribution"] != 0) | ~((found["kind"] == "fact") & (found["value"].fillna(0) == 0))]
     found = found.sort_values("contribution", key=abs, ascending=False, kind="stable", ignore_index=True)
+    is_additive, scale = bool(METHODS[method].baseline), model.task.target.effect_scale
+    ends = float(baseline[0]), float(output[0])
+    start, slope = start_and_slope(model, scores, position[0], *ends) if is_additive else (np.nan, np.nan)
     assert sample.times is not None
     times = np.append(sample.times, np.nan)[found["step"]]
     table = found[["kind", "feature"]].assign(
@@ -153,6 +159,8 @@ def explain_prediction(
         time=pd.to_datetime(times, unit="us") if facts.pop("dated") else times,
         value=found["value"],
         contribution=found["contribution"],
+        **named_inputs(found, model.task),
+        effect=scale * slope * found["contribution"],
     )
     table.attrs = facts | {
         "label": model.task.labels[position[0]],
@@ -161,7 +169,10 @@ def explain_prediction(
         "horizon_days": model.task.horizons[0] if model.task.horizons else None,
         "method": METHODS[method].name,
         "unit": model.task.target.unit,
-        "is_additive": bool(METHODS[method].baseline),
+        "is_additive": is_additive,
+        "start": start,
+        "effect_scale": scale,
+        "unexplained": scale * (prediction - start) - float(table["effect"].sum()),
         "baseline": float(baseline[0]),
         "baseline_is": METHODS[method].baseline,
         "output": float(output[0]),
@@ -181,10 +192,10 @@ def answer_of(about: Any, chance: str) -> str:
 def feature_totals(
     explanation: pd.DataFrame,  # From `explain_prediction`
 ) -> pd.DataFrame:
-    "A row for each feature, with its total `contribution`, its number of `steps`, and the step that counted most."
-    by_feature = explanation.groupby(["kind", "feature", *["step"] * (not explanation.attrs["is_additive"])])
+    "A row for each input: its total `contribution` and `effect`, its number of `steps`, and the step that led."
+    by_feature = explanation.groupby(["kind", "input", *["step"] * (not explanation.attrs["is_additive"])])
     totals = explanation.assign(
-        contribution=by_feature["contribution"].transform("sum"), steps=by_feature["step"].transform("count")
+        **by_feature[["contribution", "effect"]].transform("sum"), steps=by_feature["step"].transform("count")
     )
     totals = totals.loc[explanation["contribution"].abs().groupby(by_feature.ngroup()).idxmax()]
     return totals.sort_values("contribution", key=abs, ascending=False, kind="stable", ignore_index=True)

@@ -51,6 +51,7 @@ def _course(model: Model, asked: Questions, position: int) -> pd.DataFrame:
         "subject_id": asked.facts["subject_id"],
         "label": model.task.labels[position],
         "description": model.descriptions[position],
+        "effect_scale": model.task.target.effect_scale,
         "unit": model.task.target.unit,
         "threshold": model.threshold,
         "events": {name: pd.Timestamp(at[0], unit="us") for name, at in marks.items() if np.isfinite(at).any()},

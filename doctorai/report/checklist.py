@@ -48,7 +48,7 @@ _ITEMS = """
 12c|Building the model|Methods|Why this kind of model, and any others that you tried|D
 12d|Clusters: methods||How differences between hospitals or the like were handled
 12e|Measures of performance|Performance|Why these suit the intended use
-12f|Updating: methods||Any recalibration that followed the evaluation|E
+12f|Updating: methods|Methods|Any recalibration that followed, if this report is not of it|E
 12g|Computing the predictions|Methods||E
 13|Class imbalance|Methods|Any resampling before the data were exported
 14|Fairness|Subgroups|What you did about it, and why

@@ -119,7 +119,7 @@ _SECTIONS = {
     "calibration": "Calibration",
     "subgroups": "Subgroups",
     "features": "What the model relies on",
-    "odds-ratios": "The regression",
+    "odds-ratios": "Terms of the regression",
     "drift": "Changes in the data",
     "training": "Training",
     "limits": "Limits",
@@ -179,7 +179,7 @@ def write_report(
     made = defaultdict(lambda: None, _result_tables(assessment), cohort=tables.cohort_table(cohort))
     has_detail, verdict = assessment.rarer_outcome >= SMALL_CELL, assessment.verdict
     images = pictures(assessment) if has_detail else {}
-    makers = (*map(load, assessment.target.sections), tables.gap_section) if has_detail else ()
+    makers = (*map(load, assessment.target.sections), tables.gap_section, tables.fold_section) if has_detail else ()
     parts = [part for make in makers if (part := make(assessment))]
     images |= {part.heading: image_source(part.picture[0]) for part in parts if part.picture}
     for part in parts:

@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['MODELS', 'SPLITS', 'Cell', 'ReportTable', 'Section', 'not_shown', 'csv_of', 'comparison_table', 'metrics_table',
-           'decision_picture', 'threshold_section', 'calibration_table', 'gap_section', 'breakdown_section',
-           'class_section', 'confusion_section', 'subgroup_table', 'fairness_table', 'cohort_table', 'importance_table']
+           'decision_picture', 'threshold_section', 'calibration_table', 'gap_section', 'fold_section',
+           'breakdown_section', 'class_section', 'confusion_section', 'subgroup_table', 'fairness_table',
+           'cohort_table', 'importance_table']
 
 # %% ../../nbs/report/tables.ipynb #f7b5908f
 import csv
@@ -186,6 +187,15 @@ def gap_section(assessment: Assessment) -> Section | None:
     text = "This is the gap given that the patient returns. The model does not predict whether they will."
     return Section("Time to the next visit", ReportTable(["", "This model", "Same guess for everyone"], rows), text)
 
+# %% ../../nbs/report/tables.ipynb #f5077b7e
+def fold_section(assessment: Assessment) -> Section | None:
+    "The first metric in each fold of a cross-validation."
+    if (folds := assessment.extra.get("folds")) is None or assessment.rarer_outcome < SMALL_CELL * len(folds):
+        return None
+    name = assessment.headline.name[1]
+    row = [Cell(describe(name).title), *(Cell(metric_text(name, value)) for value in folds[name])]
+    return Section("Fold by fold", ReportTable(["Fold", *map(str, folds.index)], [row]))
+
 # %% ../../nbs/report/tables.ipynb #503e3e68
 _BREAKDOWNS = {
     "novelty": "Had the patient had the code before?",
@@ -293,7 +303,7 @@ def fairness_table(found: Fairness) -> ReportTable:
     return ReportTable(["", "Largest gap", "More than chance?"], rows)
 
 # %% ../../nbs/report/tables.ipynb #d11a674c
-SPLITS = {"train": "Training", "valid": "Validation", "test": "Test", "calibration": "Calibration"}
+SPLITS = {"train": "Training", "valid": "Validation", "test": "Test", "calibration": "Calibration", "all": "All"}
 
 
 def cohort_table(cohort: pd.DataFrame) -> ReportTable:

@@ -9,6 +9,7 @@ __all__ = ['Regression']
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from .target import Metric, Outputs, Target
@@ -28,6 +29,7 @@ class Regression(Target):
     own_ways: ClassVar[dict[str, str]] = {"fit_site": "evaluation.calibration.sites:fit_line"}
     analyses = ("conformal",)
     metrics = "evaluation.metrics.figures:of_numbers"
+    effect_scale = 1
     glossary: ClassVar[dict[str, Metric]] = {
         "rmse": Metric("RMSE", False, "Root mean squared error, in the outcome's units. Lower is better.", True),
         "mae": Metric("Mean error", False, "The mean absolute error, in the outcome's units. Lower is better.", True),
@@ -44,6 +46,9 @@ class Regression(Target):
     performance = "The model's predictions are typically off by {value}, in the outcome's units (RMSE, {bounds})."
     floor = ("r2", 0, "giving everyone these patients' average")
     calibration_text = "Among patients given the same prediction, is the true value that high on average?"
+
+    def scores_with(self, scores: np.ndarray, label: int, output: float) -> np.ndarray:
+        return np.full_like(scores, output)
 
     def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
         return {"The outcome (a patient's highest)": truth[self.truth].ravel().astype(float)}

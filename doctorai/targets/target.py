@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from .arrays import column_names, numbers, one_a_row
 
@@ -66,6 +67,7 @@ class Target:
     has_sets = False  # The truth is a sparse row of labels
     predicts_codes = False  # The labels are the codes of a later step, which the patient may have had before
     unit = "log odds"  # Of an explanation
+    effect_scale = 100  # Its effects are in hundredths: points of risk
     head = "doctorai.models.outcomes:OutcomeHead"  # By name, so that only a network imports torch
     objective = "binary:logistic"  # XGBoost's
     tree_learner = "training.trees.learner:TreeLearner"
@@ -181,6 +183,11 @@ class Target:
         written = "{:.1%}" if self.is_probability else "{:.4g}"
         best = np.argsort(-scores, kind="stable")[:5]
         return [(names[i] * (len(scores) > 1), written.format(scores[i])) for i in best]
+
+    def scores_with(self, scores: np.ndarray, label: int, output: float) -> np.ndarray:
+        "A row of scores, had an explanation's `output` for one label been this."
+        others = scores * expit(-output) / max(np.delete(scores, label).sum(), 1e-300) if self.competes else scores
+        return np.where(np.arange(scores.shape[1]) == label, expit(output), others)
 
     def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
         "Table 1's columns, from `Samples.targets`. `group` divides the patients, each by their highest."

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
+from ..explain.effects import Effects, effects_of, name_of, printable
 from ..explain.prediction import answer_of, explain_prediction, feature_totals
 from ..explain.rise import change_text, explain_rise
 from ..files import refuse_to_lose, written_whole
@@ -21,17 +22,10 @@ from .inputs import read_for
 from .settings import Log, Reading
 
 # %% ../../nbs/workflows/explain.ipynb #2bf8cc21
-def _printable(text: str, most: int = 60) -> str:
-    "A user's text on one line, with nothing that a terminal would obey."
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
 def _headline(about: Any) -> str:
     when = "" if about["prediction_time"] is None else f" at {about['prediction_time']}"
-    what = f"{about['label']} ({about['description']})" if about["description"] else about["label"]
-    answer = answer_of(about, "probability {:.3g}")
-    return _printable(f"Subject {about['subject_id']}{when}: {what}, {answer}", 400)
+    what = name_of(about["label"], about["description"], 100)
+    return printable(f"Subject {about['subject_id']}{when}: {what}, {answer_of(about, 'risk {:.1%}')}", 400)
 
 
 def _when(row: Any, step_name: str) -> str:
@@ -41,16 +35,14 @@ def _when(row: Any, step_name: str) -> str:
 
 
 def _what(row: Any, step_name: str) -> str:
-    name = _printable(row.feature) + f" ({_printable(row.description)})" * bool(row.description)
+    name = name_of(row.input, row.description)
     if row.kind == "step":
         return f"{_when(row, step_name)}: {name}"
-    if pd.isna(row.value):
-        return f"{name}: unknown"
-    if row.kind in ("code", "entity") and not row.steps:
-        return f"{name}: " + {0: "absent", 1: "1 mention"}.get(row.value, f"{row.value:.0f} mentions")
+    if row.kind == "entity":
+        return f"{name}: " + {0: "not mentioned", 1: "1 mention"}.get(row.value, f"{row.value:.0f} mentions")
     if not row.steps:
-        return f"{name}: {row.value:.4g}"
-    largest = f"{row.value:.4g} " * (row.kind != "code") + f"in {_when(row, step_name)}"
+        return f"{name}: {printable(row.recorded)}"
+    largest = f"{row.recorded} " * (row.kind != "code") + f"in {_when(row, step_name)}"
     if row.steps == 1:
         return f"{name}: {largest}"
     return f"{name}: {row.steps} {step_name}s; most from {largest.removeprefix('in ')}"
@@ -62,41 +54,47 @@ def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:
     lines = [_headline(about)]
     if about["predictions"] > 1:
         lines.append(f"This is one of the subject's {about['predictions']} predictions; --at TIME picks another.")
+    words = [_what(row, about["step_name"]) for row in totals.head(top).itertuples()]
     if about["is_additive"]:
-        lines.append(f"The baseline is {about['baseline_is']}.")
-        change = f"from {about['baseline']:.3f} to {about['output']:.3f}"
-        lines.append(f"By {about['method']}, these took the uncalibrated {about['unit']} {change}:")
-    else:
-        lines.append(f"Shares of {about['method']}, which show where the model looked and not which way that moved it:")
-    return lines + _listed(totals, about, [_what(row, about["step_name"]) for row in totals.head(top).itertuples()])
+        effects = effects_of(totals["effect"], about["start"], about["prediction"], about, top)
+        return lines + _listed(effects, words, f"to start from: {about['baseline_is']}", about)
+    lines.append(f"Shares of {about['method']}, which show where the model looked and not which way that moved it:")
+    return (
+        lines
+        + [f"{share:9.1%}  {what}" for share, what in zip(totals["contribution"], words, strict=False)]
+        + _closing(about)
+    )
 
 
-def _listed(totals: pd.DataFrame, about: Any, words: list[str]) -> list[str]:
-    "The first of the contributions in these `words`, and the rest summed."
-    rows, top = list(zip(totals["contribution"], words, strict=False)), len(words)
-    if len(totals) > top:
-        rows.append((totals["contribution"].iloc[top:].sum(), f"{len(totals) - top:,} others"))
-    if abs(about["residual"]) >= 0.005:
-        rows.append((about["residual"], "not accounted for: the error of the integral"))
-    lines = [f"{size:{'+' * about['is_additive']}z9.3f}  {what}" for size, what in rows]
-    lines += [f"Left out: {count:,} {reason}" for reason, count in about["left_out"].items()]
+def _closing(about: Any) -> list[str]:
+    lines = [f"Left out: {count:,} {reason}" for reason, count in about["left_out"].items()]
     return [*lines, "These are associations that the model uses, not causes."]
+
+
+def _listed(effects: Effects, words: list[str], start: str, about: Any) -> list[str]:
+    "The sum, with the first inputs in these `words`."
+    rows = zip(effects.sizes, [*words[: effects.shown], effects.rest], strict=False)
+    width, pad = 9 + len(effects.sign), " " * len(effects.sign)
+    return [
+        f"What moved it{', in points of risk' * bool(effects.sign)} (by {about['method']}):",
+        f"{effects.level(effects.start):>{width}}  {start}",
+        *(f"{effects.text(size):>9}{pad}  {what}" for size, what in rows),
+        f"{effects.level(effects.end):>{width}}  for this patient",
+        *_closing(about),
+    ]
 
 # %% ../../nbs/workflows/explain.ipynb #457169e2
 def rise_lines(rise: pd.DataFrame, top: int = 15) -> list[str]:
     "A change between two predictions as text, with each of the `top` features' values at both times."
     about, words = rise.attrs, []
     for row in rise.head(top).itertuples():
-        name = _printable(row.feature) + f" ({_printable(row.description)})" * bool(row.description)
+        name = name_of(row.feature, row.description)
         words.append(f"{name}: {change}" if (change := change_text(row, "to")) else name)
-    before = answer_of({**about, "prediction": about["before"]}, "{:.3g}")
-    change = f"from {about['baseline']:.3f} to {about['output']:.3f}"
-    return [
-        _headline(about),
-        f"At {about['since']} it was {before}.",
-        f"By {about['method']}, these took the uncalibrated {about['unit']} {change}:",
-        *_listed(rise, about, words),
-    ]
+    moved = about["output"] - about["baseline"]
+    slope = (about["prediction"] - about["before"]) / moved if moved else 0
+    sizes = about["effect_scale"] * slope * rise["contribution"]
+    effects = effects_of(sizes, about["before"], about["prediction"], about, top)
+    return [_headline(about), *_listed(effects, words, f"at {about['since']}", about)]
 
 # %% ../../nbs/workflows/explain.ipynb #1aae64ff
 PICTURE, PICTURES = "a timeline", (".png", ".svg", ".pdf")

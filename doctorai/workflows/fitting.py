@@ -82,6 +82,10 @@ class Fitted(NamedTuple):
         model, cohort = main.as_model(), main.cohort
         if tuned := {name: each.tuned for name, each in learners.items() if each.tuned is not None}:
             model.about["tuned"] = tuned
+        kept = {name: vars(each) for name, each in learners.items()}  # The trees' own file does not hold these
+        model.about["options"] = {
+            name: its["settings"] | its["parameters"] for name, its in kept.items() if "parameters" in its
+        }
         history = next((each.history.table() for each in learners.values() if hasattr(each, "history")), None)
         importance = global_importance(model, cohort["valid"]) if len(cohort["valid"]) else None
         return cls(model, {name: each.view() for name, each in learners.items()}, cohort, history, importance)

@@ -25,6 +25,7 @@ from ..evaluation.assessment import Assessment, assess
 from ..evaluation.drift.checks import Drift
 from ..evaluation.leaks import Leak, find_leaks
 from ..evaluation.predictions import Predictions
+from ..explain.naming import by_category
 from ..files import in_use, refuse_to_lose, write_durably
 from ..report.exports import earlier_files
 from ..sources.account import Account
@@ -108,6 +109,15 @@ def results_folder(folder: str | Path | None) -> Iterator[None]:
         yield
 
 # %% ../../nbs/workflows/results.ipynb #0b4ee9bf
+def _counts(cohort: Cohort, assessment: Assessment) -> pd.DataFrame:
+    "By split. Cross-validation has no validation patients of its own: every fold does."
+    counts = cohort.table()
+    if assessment.split != "cross-validation" or "train" not in cohort.splits:
+        return counts
+    counts = counts.rename(index=lambda split: "In the folds" if split in ("train", "valid") else split)
+    return counts.groupby(level=0, sort=False).sum().query("patients > 0")
+
+
 def write_results(
     folder: Path,
     model: Model,
@@ -133,12 +143,12 @@ def write_results(
         assessment,
         title=title or settings.get("title") or model.task.title,
         synthetic=synthetic,
-        cohort=cohort.table(),
+        cohort=_counts(cohort, assessment),
         flow=cohort.flow,
         left_out=cohort.left_out,
         accounts={name: Account.from_json(each) for name, each in cohort.accounts.items()},
         history=history,
-        importance=importance,
+        importance=None if importance is None else by_category(importance, model.task),
         drift=drift,
         settings=settings | study.options,
         study=study,

@@ -18,7 +18,7 @@ from ..events.timeline import Timeline
 from ..outcomes import OutcomeTask, outcome_cohort
 from ..splits import Patients, SplitRule
 from ..targets import VALUE_COLUMNS
-from ...errors import InputError
+from ...errors import InputError, examples
 from ...sources.cohort_table import Roles, read_cohort_table
 from ...sources.labels import column_named
 
@@ -53,6 +53,15 @@ class TableTask(OutcomeTask):
     @property
     def title(self) -> str:
         return f"Predicting {self.roles['outcome']}"
+
+    @property
+    def answer(self) -> str:
+        outcome, duration = self.roles["outcome"], self.roles["duration"]
+        if duration:
+            unit = self.roles["duration_unit"]
+            return f"The time to {outcome!r}; column {duration!r} has the {unit} until it or the end of follow-up"
+        named = f" ({examples(self.labels, 10)})" * (len(self.labels) > 1)
+        return f"Column {outcome!r} of the table, read as {self.mode}{named}"
 
     def read_to_use(self, data: Any, labels: Any, reading: Any, needs_value: bool) -> tuple[Any, Any]:
         if (data is None) == (labels is None):

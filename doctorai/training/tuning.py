@@ -27,7 +27,7 @@ def require_optuna() -> Any:
     try:
         import optuna
     except ImportError:
-        raise InputError("--tune needs Optuna; install it with: pip install 'doctorai[tune]'") from None
+        raise InputError("--tune needs Optuna; install it with: pip install '.[tune]'") from None
     return optuna
 
 

@@ -144,5 +144,5 @@ def run(quick: bool) -> Iterator[Figure]:
     yield Figure("doctorai train nafld.csv.gz --task onset", command.seconds, "s")
     for name in OUTCOMES:
         yield from accuracy(name, 1 if quick else FOLDS)
-    yield from recovery(2000 if quick else 20_000)
+    yield from recovery(2000 if quick else 5000)
     yield from cost(10_000 if quick else 100_000)

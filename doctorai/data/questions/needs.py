@@ -82,8 +82,8 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
         yield presence(name, among(is_its[rows]) | as_fact(is_its & is_flag), 0.5)
     if layout.numbers:
         facts = np.flatnonzero(timeline.is_fact & timeline.is_measurement)
-        names, name, _ = named_values(timeline, facts)
-        number = look_up(layout.numbers, names)[name]
+        names, spelt, _ = named_values(timeline, facts)
+        number = look_up(layout.numbers, names)[spelt]
         for place, fact in enumerate(layout.numbers):
             yield presence(f"value of {fact!r}", as_fact(facts[number == place]), 0.5)
     if layout.variables:

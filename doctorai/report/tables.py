@@ -286,7 +286,7 @@ def subgroup_table(found: Fairness) -> ReportTable:
     note = small * is_marked + not_shown(int((found.sizes < SMALL_CELL).sum()), "groups")
     return ReportTable(["", *(describe(name).title for name in names)], rows, note)
 
-
+# %% ../../nbs/report/tables.ipynb #32ac26b7
 def fairness_table(found: Fairness) -> ReportTable:
     "The largest gap between groups, by each measure."
     rows = []

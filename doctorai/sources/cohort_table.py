@@ -39,7 +39,7 @@ class Roles:
         if self.duration_unit not in DAYS:
             raise InputError(f"--duration-unit {self.duration_unit!r} is unknown; choose from {', '.join(DAYS)}.")
 
-
+# %% ../../nbs/sources/cohort_table.ipynb #1b98ff3f
 def _place(table: Table, name: str, option: str) -> int:
     if (place := table.find(name)) is None:
         raise InputError(f"{table.name} has no column {name!r} for --{option}: choose from {list_columns(table)}.")
@@ -142,7 +142,7 @@ def _like_the_best(tables: list[Table], wanted: Sequence[str], unread: dict[str,
     }
     return [table for table, n in zip(tables, found, strict=True) if n >= max(found) / 2]
 
-
+# %% ../../nbs/sources/cohort_table.ipynb #c6dbf7f0
 def read_cohort_table(
     data: Data,  # A file or a DataFrame
     roles: Roles,

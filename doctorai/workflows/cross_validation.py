@@ -147,7 +147,7 @@ class CrossValidation:
     def __repr__(self) -> str:
         return "\n".join([self.assessment.text(), *self.notes()])
 
-
+# %% ../../nbs/workflows/cross_validation.ipynb #ea7fe4ef
 def run_folds(
     tables: tuple[Any, Any],
     settings: Settings,

@@ -3,6 +3,7 @@
 import csv
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +14,7 @@ from helpers import ward
 import doctorai as dai
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.outcomes import outcome_cohort
+from doctorai.evaluation.calibration.calibrators import Calibrator
 from doctorai.report.characteristics import characteristics, table_by
 from doctorai.report.small_counts import safe_counts, safe_table
 from doctorai.report.tables import Cell, ReportTable, csv_of
@@ -119,7 +121,7 @@ def test_the_effects_shown_add_up_to_the_prediction_and_name_a_category_once(tab
     table = table[["id", "age", "sex", "ward", "smoker", outcome]]
     dai.train(table, tmp_path, outcome=outcome, model=model, cv=0, log=QUICK["log"])
     assert not any("tiny island" in each.read_text("utf-8") for each in tmp_path.glob("report*/*.csv"))
-    assert pd.read_csv(tmp_path / "report-files/odds-ratios.csv")["Term"].str.startswith("sex = F").any()
+    assert pd.read_csv(tmp_path / "report-files/odds-ratios.csv")["Term"].str.contains(r"sex = . \(against").any()
     loaded = dai.load_model(tmp_path)
     predicted = loaded.predict(table).select_dtypes("floating").max(axis=1)
     for subject in (20, 21, 22):
@@ -130,3 +132,14 @@ def test_the_effects_shown_add_up_to_the_prediction_and_name_a_category_once(tab
         lines = explanation_lines(why, top=3)
         *parts, whole = (float(line.split()[0].rstrip("%")) for line in lines if line.startswith(" "))
         assert sum(parts) == pytest.approx(whole) and all(parts[1:])
+
+
+def test_folds_share_their_subgroups_and_an_odds_ratio_is_that_of_two_patients(table, tmp_path):
+    table = table[["id", "age", "sex", "died"]].assign(age=table["age"] + np.linspace(0, 1, 600))
+    found = dai.train(table, tmp_path, outcome="died", model="logistic", cv=3, log=QUICK["log"])
+    assert len(found.fairness.sizes["age"]) == 3 and found.fairness.sizes["age"].sum() == 600
+    ratios = pd.read_csv(tmp_path / "report-files/odds-ratios.csv", index_col=0)["Odds ratio"]
+    ((term, ratio),) = ratios.filter(like="sex").items()
+    model = replace(dai.load_model(tmp_path), calibrator=Calibrator())
+    risks = model.predict(pd.DataFrame({"id": [1, 2], "age": 60, "sex": [term[6], term[-2]]}))["probability"]
+    assert ratio == pytest.approx(np.divide(*(risks / (1 - risks))), abs=0.002)

@@ -81,7 +81,9 @@ def effects_of(
     start, end = (round(scale * each, decimals) for each in (start, end))
     first = [size for size in sizes.head(top).round(decimals) if size]
     others, left = int((sizes != 0).sum()) - len(first), round(end - start - sum(first), decimals)
-    rest = f"{others:,} other input{'s' * (others > 1)}" if others else "rounding"
-    if abs(about.get("unexplained", 0)) >= 10**-decimals:
-        rest += ", and the method's error"
+    names = [f"{others:,} other input{'s' * (others > 1)}"] * bool(others)
+    rest = ", and ".join(names + ["the method's error"] * bool(abs(about.get("unexplained", 0)) >= 10**-decimals))
+    if first and not rest:  # Only rounding is left
+        first[0], left = round(first[0] + left, decimals), 0
+    rest = rest or "rounding"
     return Effects(start, first + [left] * bool(left), rest * bool(left), end, decimals, "%" * least)

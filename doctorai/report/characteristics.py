@@ -9,6 +9,7 @@ __all__ = ['MOST_VARIABLES', 'MOST_CODES', 'MOST_VALUES', 'MOST_GROUPS', 'MISSIN
 # %% ../../nbs/report/characteristics.ipynb #86f9ec57
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,9 @@ def _facts(task: Task, static: pd.DataFrame) -> Iterator[tuple[str, Any]]:
     categories, alike = category_inputs(task), defaultdict(list)
     for at, name in enumerate(static):
         alike[categories[name][0] if name in categories else name].append(at)
-    for name, places in alike.items():
-        columns = static.iloc[:, places]
+    as_given = {name: at for at, name in enumerate(getattr(getattr(task, "columns", None), "kinds", ()))}
+    for name in sorted(alike, key=lambda name: as_given.get(name, -1)):
+        columns = static.iloc[:, alike[name]]
         if columns.columns[0] in categories:
             values = np.array([categories[each][1] for each in columns], object)[columns.to_numpy().argmax(1)]
             has_none = columns.to_numpy().max(1) == 0
@@ -150,7 +152,7 @@ def _rows(name: str, values: pd.Series, groups: pd.Series) -> Iterator[list[Cell
 
 # %% ../../nbs/report/characteristics.ipynb #430752fc
 NOTE = (
-    "Median (quartiles), or number (%) of patients. A row without “Missing” has no missing value. "
+    "Median (quartiles), or number (%) of patients. Missing values, where there are any, have a line of their own. "
     f"Where a count is from 1 to 10 ({TOO_FEW}), others are made vague or withheld, so that it cannot be worked out."
 )
 
@@ -189,4 +191,5 @@ def characteristics(cohort: Cohort, by_split: bool = True) -> dict[str, ReportTa
     if by_split and len(splits) > 1:
         split = pd.Categorical.from_codes(np.repeat(range(len(names)), [len(each) for each in outcomes]), names)
         tables["characteristics-by-split"] = table_by(patients, split)
-    return {name: table for name, table in tables.items() if table}
+    more = " Of the measurements and codes, only the commonest are shown." * bool(cohort.task.layout.known_codes)
+    return {name: replace(table, note=table.note + more) for name, table in tables.items() if table}

@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from io import StringIO
 from pathlib import Path
+from typing import Any
 from warnings import catch_warnings
 
 import pandas as pd
@@ -27,7 +28,7 @@ from ..files import refuse_to_lose, written_whole
 from . import tables
 from .checklist import checklist_table
 from .exports import earlier_files, folder_beside, write_files
-from .flow import draw_flow, flow_steps, rounded_text
+from .flow import FlowStep, draw_flow, flow_steps, rounded_text
 from .study import Study
 from .template import page_template
 from ..sources.account import Account
@@ -144,16 +145,40 @@ def _result_tables(assessment: Assessment) -> dict[str, tables.ReportTable | Non
     return made
 
 
-def _files(made: Mapping[str, tables.ReportTable | None], images: Mapping[str, str]) -> dict[str, bytes]:
-    "The content of each table and picture, by a name that is safe on any disk."
-    contents = {(name, "csv"): tables.csv_of(table) for name, table in made.items() if table and table.rows}
-    contents |= {(name, "svg"): b64decode(source.partition(",")[2]) for name, source in images.items()}
-    return {
-        f"{'-'.join(re.findall('[a-z0-9]+', name.lower()))[-60:]}.{suffix}": each
-        for (name, suffix), each in contents.items()
-    }
+def _setting_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_setting_text, value))
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 # %% ../../nbs/report/page.ipynb #fb44db91
+def _plain_tables(steps: Sequence[FlowStep], study: Study | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    "What the page sets out as lists."
+    lists = {
+        "flow": (["", "Left", "Left out"], steps),
+        "methods": (["", "Methods"], study.methods.items() if study else ()),
+        "settings": (["Setting", "Value"], settings.items()),
+    }
+    return {
+        name: tables.ReportTable(columns, [[*map(tables.Cell, row)] for row in rows])
+        for name, (columns, rows) in lists.items()
+    }
+
+
+def _files(
+    made: Mapping[str, Any], images: Mapping[str, str], parts: list[Any], steps: list[FlowStep]
+) -> dict[str, bytes]:
+    "The content of each table and picture, by a name that is safe on any disk and holds no threshold."
+    made = {**made, **{part.heading: part.table for part in parts}}
+    images = {**images, **({"flow": image_source(draw_flow(steps))} if steps else {})}
+    contents = {(name, "csv"): tables.csv_of(table) for name, table in made.items() if table and table.rows}
+    contents |= {(name, "svg"): b64decode(source.partition(",")[2]) for name, source in images.items()}
+    return {f"{_file_name(name)}.{suffix}": content for (name, suffix), content in contents.items()}
+
+
+def _file_name(heading: str) -> str:
+    return "-".join(re.findall("[a-z0-9]+", re.sub("^if you act.*", "decision", heading.lower())))
+
+# %% ../../nbs/report/page.ipynb #62b9a4dd
 def write_report(
     path: str | Path,  # The HTML file; it replaces only an earlier report that is unchanged
     assessment: Assessment,  # From `assess`
@@ -174,6 +199,7 @@ def write_report(
     "Write the report as one self-contained HTML file, and its tables and figures in a folder beside it."
     refuse_to_lose(path, REPORT)
     earlier_files(path)
+    settings = {name: _setting_text(value) for name, value in (settings or {}).items()}
     if cohort is None:
         cohort = pd.DataFrame({"patients": assessment.patients, "predictions": assessment.predictions}, ["Scored"])
     made = defaultdict(lambda: None, _result_tables(assessment), cohort=tables.cohort_table(cohort))
@@ -234,11 +260,4 @@ def write_report(
     )
     with written_whole(path, REPORT) as temporary:
         temporary.write_text(page, "utf-8")
-    made |= {part.heading: part.table for part in parts}
-    for name, each in {"methods": study and study.methods, "settings": settings}.items():
-        rows = [[tables.Cell(key), tables.Cell(str(value))] for key, value in (each or {}).items()]
-        made[name] = tables.ReportTable(["", name.capitalize()], rows)
-    if steps:
-        made["flow"] = tables.ReportTable(["", "Left", "Left out"], [[*map(tables.Cell, step)] for step in steps])
-        images["flow"] = image_source(draw_flow(steps))
-    write_files(path, _files(made, images))
+    write_files(path, _files(made | _plain_tables(steps, study, settings), images, parts, steps))

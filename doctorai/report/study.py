@@ -6,9 +6,10 @@
 __all__ = ['common_inputs', 'predictor_table', 'odds_ratio_table', 'methods', 'flattened', 'Study', 'study_of']
 
 # %% ../../nbs/report/study.ipynb #846c17d7
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
@@ -35,8 +36,8 @@ def common_inputs(cohort: Cohort) -> pd.DataFrame:
     if values := [name for name in category_inputs(cohort.task) if name in layout.features]:
         static = pd.DataFrame(samples.per_sample["static"], columns=layout.static)[values]
         patients = static.groupby(samples.about["subject_id"].to_numpy()).max().sum()
-        common = common[~common["feature"].isin(patients.index[patients < SMALL_CELL])]
-    return common
+        common = common.assign(patients=common["feature"].map(patients).fillna(common["patients"]))
+    return common[common["patients"] >= SMALL_CELL]
 
 
 def predictor_table(task: Task, common: pd.DataFrame) -> ReportTable:
@@ -56,11 +57,36 @@ def predictor_table(task: Task, common: pd.DataFrame) -> ReportTable:
     return ReportTable(["Predictor", "Read as"], list(rows.values()), note, is_prose=True, most=40)
 
 # %% ../../nbs/report/study.ipynb #1bff8228
+def _against_the_commonest(terms: pd.DataFrame, task: Task, common: pd.DataFrame, family: Any) -> pd.DataFrame:
+    "The terms, with each value of a category set against one of them, as journals do."
+    categories = category_inputs(task)
+    ranked = common[common["feature"].isin(terms["term"])].sort_values("patients", ascending=False, kind="stable")
+    commonest: dict[str, str] = {}
+    for feature in ranked["feature"][ranked["feature"].isin(list(categories))]:
+        commonest.setdefault(categories[feature][0], feature)
+    values = Counter(name for name, _ in map(categories.__getitem__, set(categories) & set(terms["term"])))
+    # A flag with no other value stands against its absence.
+    references = {
+        term: commonest[name] for term, (name, _) in categories.items() if name in commonest and values[name] > 1
+    }
+    reference = terms["term"].map(references)
+    is_plain = ~terms["per"].str.startswith("missing")
+    weights = terms[is_plain].set_index(["outcome", "term"])["coefficient"]
+    theirs = weights.reindex(pd.MultiIndex.from_arrays([terms["outcome"], reference])).fillna(0).to_numpy()
+    against = reference.dropna().map(lambda term: f"against {categories[term][1]}")
+    terms = terms.assign(**{family.effect: family.effect_of(terms["coefficient"].to_numpy() - theirs)})
+    terms.loc[against.index, "per"] = against
+    return terms[terms["term"] != reference]
+
+
 def odds_ratio_table(model: Model, common: pd.DataFrame) -> ReportTable | None:
     "The terms of the regression that a model is, or has beside it."
     if (regression := regression_of(model)) is None:
         return None
-    terms, inputs = regression.coefficients(), feature_table(model.task.layout)
+    terms, inputs = (
+        _against_the_commonest(regression.coefficients(), model.task, common, regression.family),
+        feature_table(model.task.layout),
+    )
     inputs = inputs[inputs["input"].isin(common["feature"]) | (inputs["group"] == "sample")]
     meanings = dict(zip(inputs["name"], model.task.describe(inputs["input"]), strict=True))
     shown, effect = terms[terms["term"].isin(list(meanings))], regression.family.effect
@@ -73,8 +99,8 @@ def odds_ratio_table(model: Model, common: pd.DataFrame) -> ReportTable | None:
             rows.append([name, Cell(number_text(size)), scaled])
     role = "the model" if regression is model.predictor else "the regression that was fitted beside the model or in it"
     note = (
-        f"These are of {role}, strongest first, before any recalibration. Each holds the other terms fixed; to compare "
-        "two values of a category, set their terms against each other. The penalty shrinks them, so they have no "
+        f"These are of {role}, strongest first, before any recalibration. Each holds the other terms fixed. "
+        "The penalty shrinks them, so they have no "
         "intervals: they describe the model, and do not estimate causes. "
     )
     title = effect.replace("_", " ").capitalize()
@@ -82,6 +108,16 @@ def odds_ratio_table(model: Model, common: pd.DataFrame) -> ReportTable | None:
     return ReportTable(columns, rows, note + not_shown(len(terms) - len(shown), "terms"), most=20)
 
 # %% ../../nbs/report/study.ipynb #24175930
+_NUMBERS = {
+    False: "For a regression or a network, numbers are centred and scaled, and extreme ones are limited.",
+    True: "Trees take numbers as they are.",
+}
+_MISSING = {
+    False: "A regression or a network takes a typical training value in its place, or else the last that was measured.",
+    True: "Trees learn which way to send a missing value at each branch.",
+}
+
+
 def _use_of_data(task: Task, assessment: Assessment, develops: bool) -> str:
     rule = task.split_rule
     if not develops and assessment.split == "cross-validation":
@@ -105,26 +141,46 @@ def _use_of_data(task: Task, assessment: Assessment, develops: bool) -> str:
     )
 
 
+def _kind_of(model: Model, assessment: Assessment) -> str:
+    name = model.about.get("settings", {}).get("model", assessment.model)
+    text = MODELS[name].description if name in MODELS else name
+    members = [
+        each
+        for each in assessment.comparison.index.unique("model")
+        if each in MODELS and each not in (name, *assessment.baselines)
+    ]
+    if (
+        len(members)
+        == len(weights := getattr(model.predictor, "members", ()) and cast(Any, model.predictor).weights)
+        > 0
+    ):
+        parts = (f"{MODELS[each].description} ({weight:.0%})" for each, weight in zip(members, weights, strict=True))
+        text = f"a mean of {' and '.join(parts)}, weighted on validation patients"
+    return text[:1].upper() + text[1:]
+
+
 def methods(model: Model, assessment: Assessment, develops: bool) -> dict[str, str]:
     "Each part of the methods, in words."
     task, settings = model.task, model.about.get("settings", {})
-    kind = MODELS.get(settings.get("model", assessment.model))
+    are_trees = sorted({hasattr(each, "boosters") for each in getattr(model.predictor, "members", [model.predictor])})
     output = "A probability" if assessment.calibration is not None else "A number"
     if model.calibrator.method != "none":
         output += f", recalibrated by the method “{model.calibrator.method}”"
     if assessment.threshold is not None:
         output += f"; a flag from {100 * assessment.threshold:.3g}% on"
-        given = settings.get("threshold")
-        output += f", as asked ({given})" if given else ", chosen for the best F1 (for sepsis, utility)"
+        given, best = settings.get("threshold"), "utility" if "utility" in assessment.metrics else "F1"
+        output += f", as asked ({given})" if given else f", chosen for the best {best}"
     return {
         "Outcome": task.definition,
         "Use of the data": _use_of_data(task, assessment, develops),
-        "Model": f"{kind.description[:1].upper() + kind.description[1:] if kind else assessment.model}. "
+        "Model": f"{_kind_of(model, assessment)}. "
         "The saved folder is the full model, and “doctorai predict” computes its predictions.",
-        "Predictors": "A category is a yes-or-no input for each of its values. Trees take numbers as they are; other "
-        "models centre and scale them, and limit extreme ones. What very few training patients have is left out.",
-        "Missing values": "No patient was left out for a missing predictor. Trees send a missing number down a "
-        "branch of its own; other models take the last that was measured, or a typical training value.",
+        "Predictors": " ".join(
+            ["A category is a yes-or-no input for each of its values.", *(_NUMBERS[each] for each in are_trees)]
+        ),
+        "Missing values": " ".join(
+            ["No patient was left out for a missing predictor.", *(_MISSING[each] for each in are_trees)]
+        ),
         "Class imbalance": "Cases and non-cases were not rebalanced, unless a setting below says so.",
         "Output": f"{output}.",
         "Intervals": "95%, allowing for several predictions of one patient. Models are compared on the same patients.",
@@ -140,8 +196,7 @@ def flattened(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             is_heading = name in ("settings", "members", "architecture")
             yield from flattened(value, prefix if is_heading else f"{prefix}{name} ") if name != "kind" else ()
     elif settings is not None and len(str(settings)) <= 80:
-        values = settings if isinstance(settings, list | tuple) else [settings]
-        yield prefix.strip(), ", ".join(f"{each:.4g}" if isinstance(each, float) else str(each) for each in values)
+        yield prefix.strip(), settings
 
 
 @dataclass(frozen=True)
@@ -150,7 +205,7 @@ class Study:
 
     methods: dict[str, str]
     tables: dict[str, ReportTable]  # By the name of their file
-    options: dict[str, str]  # Of the fitted model
+    options: dict[str, Any]  # Of the fitted model
     develops: bool  # Or else it evaluates a model that was made before
 
 

@@ -61,7 +61,7 @@ dt { color: #566070; } dd { margin: 0; overflow-wrap: anywhere; }
 @page { margin: 16mm 15mm; }
 @media print {
   html { font-size: 12.5px; print-color-adjust: exact; } body { max-width: none; padding: 0; } nav { display: none; }
-  figure, tr, dd, #verdict, .flow { break-inside: avoid; } .scroll { overflow: visible; }
+  figure, tr, dd, .short, #verdict, .flow { break-inside: avoid; } .scroll { overflow: visible; }
   h2, h3, h2 + p, h3 + p, summary, tr:has(> th[colspan]) { break-after: avoid; }
   .scroll + .note { break-before: avoid; }
   details::details-content { content-visibility: visible; }
@@ -77,7 +77,8 @@ _PARTS = """
 
 {% macro table(it, dense=false) %}
 {% if it.rows %}
-<div class="scroll"><table class="{{ "prose" if it.is_prose else "dense" if dense }}">
+<div class="scroll{{ " short" if it.rows[:it.most] | length <= 24 }}">
+<table class="{{ "prose" if it.is_prose else "dense" if dense }}">
 <thead><tr>{% for name in it.columns %}<th scope="col">{{ name }}</th>{% endfor %}</tr></thead>
 <tbody>
 {% for row in it.rows[:it.most] %}
@@ -147,8 +148,7 @@ For research, not for the care of patients.</p>
 
 {% if "characteristics" in sections %}
 {{ section("characteristics") }}
-<p>Each patient counts once, as known at their first prediction.
-Of many measurements or codes, the commonest are shown.</p>
+<p>Each patient counts once, as known when they were first predicted for.</p>
 {{ table(tables.characteristics, true) }}
 {% if tables["characteristics-by-split"] %}
 <details><summary>By split</summary>{{ table(tables["characteristics-by-split"], true) }}</details>

@@ -47,9 +47,17 @@ def _cohort(tables: tuple[Any, Any], settings: Settings, rule: SplitRule) -> Coh
     return cohort
 
 
-def _score_fold(tables: tuple[Any, Any], settings: Settings, rule: SplitRule, number: int) -> Scored:
+def _subgroups(whole: Cohort) -> pd.DataFrame:
+    "Those of a table's columns, by row. They are no input, and each fold would cut its thirds elsewhere."
+    names = list(getattr(getattr(whole.task, "columns", None), "subgroups", ()))
+    return whole["train"].about.set_index("row")[names] if names else pd.DataFrame()
+
+
+def _score_fold(tables: tuple[Any, Any], settings: Settings, rule: SplitRule, number: int, groups: Any) -> Scored:
     try:
         cohort = _cohort(tables, settings, rule)
+        for name, values in groups.items():
+            cohort[FOLD].about[name] = values.reindex(cohort[FOLD].about["row"]).array
         learners = fit_model(cohort, settings, settings.seed, len)
     except InputError as error:
         raise InputError(f"In fold {number + 1} of {rule.folds}: {error}") from None
@@ -165,10 +173,14 @@ def run_folds(
     log(f"{replace(whole, splits={'in folds': whole['train'], **apart})}\n")
     folds = Folds.of(whole["train"], whole.task.target.truth, settings.folds, settings.seed)
     settings = replace(settings, horizon=whole.task.horizons) if whole.task.horizons else settings
+    groups = _subgroups(whole)
     del whole, apart
     start()
 
-    jobs = [delayed(_score_fold)(tables, settings, replace(rule, dealt=folds.splits(k)), k) for k in range(folds.count)]
+    jobs = [
+        delayed(_score_fold)(tables, settings, replace(rule, dealt=folds.splits(k)), k, groups)
+        for k in range(folds.count)
+    ]
     jobs.append(delayed(_fit_all)(tables, settings, replace(rule, dealt=folds.splits(None)), checkpoints))
     workers, done = min(allowed_cores(), len(jobs)), []
     log(f"Fitting {folds.count} folds and the final model, {workers} at a time")

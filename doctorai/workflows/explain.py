@@ -57,7 +57,7 @@ def explanation_lines(explanation: pd.DataFrame, top: int = 15) -> list[str]:
     words = [_what(row, about["step_name"]) for row in totals.head(top).itertuples()]
     if about["is_additive"]:
         effects = effects_of(totals["effect"], about["start"], about["prediction"], about, top)
-        return lines + _listed(effects, words, f"to start from: {about['baseline_is']}", about)
+        return lines + _listed(effects, words, "where the model starts", about)
     lines.append(f"Shares of {about['method']}, which show where the model looked and not which way that moved it:")
     return (
         lines

@@ -16,6 +16,7 @@ SETTINGS = {  # Patients, columns, and the spread of the true log odds
     "noise": (400, 20, 0.0),
     "a weak signal": (400, 20, 0.6),
     "a strong signal": (400, 20, 1.6),
+    "a moderate signal": (400, 20, 1.0),
     "more patients": (1500, 10, 1.0),
 }
 NAMES = ["auroc", "brier"]

@@ -1521,6 +1521,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'doctorai/evaluation/pooling.py'),
                                              'doctorai.evaluation.pooling.pooled': ( 'evaluation/pooling.html#pooled',
                                                                                      'doctorai/evaluation/pooling.py'),
+                                             'doctorai.evaluation.pooling.variance_factor': ( 'evaluation/pooling.html#variance_factor',
+                                                                                              'doctorai/evaluation/pooling.py'),
                                              'doctorai.evaluation.pooling.with_labels': ( 'evaluation/pooling.html#with_labels',
                                                                                           'doctorai/evaluation/pooling.py')},
             'doctorai.evaluation.predictions': { 'doctorai.evaluation.predictions.Predictions': ( 'evaluation/predictions.html#predictions',

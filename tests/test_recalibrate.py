@@ -47,6 +47,18 @@ def test_next_visits_keep_their_order(tmp_path):
     assert comparison.loc["xgboost", "value"].tolist() == pytest.approx(comparison.loc["before recalibration", "value"])
 
 
+def test_a_table_without_ids_from_the_command_line(tmp_path):
+    for name, seed in {"home": 0, "there": 1}.items():
+        site("binary", seed, -seed, 300).set_axis(["id", "x", "died"], axis=1).iloc[:, 1:].to_csv(
+            tmp_path / f"{name}.csv", index=False
+        )
+    dai.train(tmp_path / "home.csv", tmp_path / "a", outcome="died", model="logistic", cv=2, log=len)
+    for name, status in {"home": 1, "there": 0}.items():
+        assert dai.main(["recalibrate", f"{tmp_path}/a", f"{tmp_path}/{name}.csv", "--out", f"{tmp_path}/b"]) == status
+    before, after = (dai.load_model(tmp_path / name).predict(tmp_path / "there.csv")["probability"] for name in "ab")
+    assert after.mean() < before.mean() - 0.1
+
+
 def test_guards(tmp_path):
     first, new = dai.save_model(trained("binary", split="train"), tmp_path / "first"), site("binary", 1, -1)
     dai.recalibrate(first, None, second := tmp_path / "second", new, threshold=0.3, log=len)

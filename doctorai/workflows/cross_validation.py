@@ -21,7 +21,7 @@ from ..data.splits import FOLD, SplitRule
 from ..errors import InputError, options_of
 from ..evaluation.assessment import Assessment, assess
 from ..evaluation.metrics.figures import headline_names, metric
-from ..evaluation.pooling import VARIANCE_FACTOR, computed, flagged_by_fold, pooled
+from ..evaluation.pooling import computed, flagged_by_fold, pooled
 from ..evaluation.predictions import Predictions
 from ..training.distributed import world_size
 from ..training.model import Model
@@ -87,21 +87,25 @@ def _side_by_side(jobs: list[Any], workers: int) -> Iterator[Any]:
 
 # %% ../../nbs/workflows/cross_validation.ipynb #4363f168
 def judge_folds(
-    folds: list[Scored], wanted_threshold: Any, scored: str, variance_factor: float = VARIANCE_FACTOR
+    folds: list[Scored], wanted_threshold: Any, scored: str, factor: float | None = None
 ) -> tuple[Assessment, Predictions]:
     "The assessment of all the folds together, and the main model's predictions."
+    name = next(iter(folds[0].models))
+    mains, own = [fold.models[name] for fold in folds], [fold.threshold or 0.5 for fold in folds]
+    factor = factor or pooled(mains).variance_factor
 
     def together(parts: list[dict[str, Predictions]]) -> dict[str, Predictions]:
         names = [name for name in parts[0] if all(name in part for part in parts)]
-        return {name: pooled([part[name] for part in parts], variance_factor) for name in names}
+        return {name: pooled([part[name] for part in parts], factor) for name in names}
 
-    models, name = together([fold.models for fold in folds]), next(iter(folds[0].models))
-    mains, own = [fold.models[name] for fold in folds], [fold.threshold or 0.5 for fold in folds]
+    models = together([fold.models for fold in folds])
     threshold = threshold_for(models[name], wanted_threshold)
     models[name] = flagged_by_fold(models[name], threshold, own, [len(each) for each in mains])
     gaps = [fold.gaps for fold in folds if fold.gaps is not None]
     baselines = together([fold.baselines for fold in folds])
-    assessment = assess(models, baselines, scored=scored, threshold=threshold, gaps=pooled(gaps) if gaps else None)
+    assessment = assess(
+        models, baselines, scored=scored, threshold=threshold, gaps=pooled(gaps, factor) if gaps else None
+    )
     table = pd.DataFrame(
         {
             "patients": each.n_patients,

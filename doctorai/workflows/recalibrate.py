@@ -58,7 +58,13 @@ def _judged(model: Model, raw: Predictions, baselines: dict[str, Predictions], w
 
 def _refuse_its_own(model: Model, timeline: Any, labels: Any) -> None:
     rule = model.task.split_rule
-    if rule.digest and not rule.test_from and rule.recall(*model.task.patients(timeline, labels)) is not None:
+    try:
+        is_known = (
+            rule.digest and not rule.test_from and rule.recall(*model.task.patients(timeline, labels)) is not None
+        )
+    except InputError:  # A table without ids, which is not the model's own
+        is_known = False
+    if is_known:
         raise InputError(
             "These ids are those of the patients who made the model; if they are others, pass --split all."
         )

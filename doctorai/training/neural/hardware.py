@@ -42,7 +42,10 @@ class _Shares:
         lengths = samples.lengths
         for index in batches:
             if self.loader.joined:  # A patient's predictions stay together, and so do their steps
-                share = np.array_split(index, world_size())[rank()]
+                sequence = samples.sequence[index] if hasattr(samples, "sequence") else index
+                bounds = np.flatnonzero(np.diff(sequence, prepend=-1, append=-1))
+                cuts = bounds[np.searchsorted(bounds, np.arange(1, world_size()) * len(index) / world_size())]
+                share = np.split(index, cuts)[rank()]
             else:
                 share = share_of(index, lengths[index], rank(), world_size())
             own, whole = (lengths[each].sum() if samples.every_step else len(each) for each in (share, index))

@@ -25,6 +25,7 @@ website:
         href: index.ipynb
       - section: Tutorials
         contents:
+          - tutorials/spreadsheet.ipynb
           - tutorials/own_csv.ipynb
           - tutorials/mimic.ipynb
           - tutorials/doctor_ai.ipynb

@@ -34,13 +34,13 @@ def printable(text: str, most: int = 60) -> str:
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= most else text[: most - 1] + "…"
 
-
+# %% ../../nbs/explain/effects.ipynb #46574120
 def name_of(feature: str, description: str, most: int = 60) -> str:
     "An input by its meaning, where that is known, with its code."
     code = printable(feature.rpartition("//")[2], 20)
     return f"{printable(description, most)} ({code})" if description else printable(feature.replace("//", " "), most)
 
-
+# %% ../../nbs/explain/effects.ipynb #3bbbdeba
 class Effects(NamedTuple):
     "From where every patient starts to this one's prediction."
 
@@ -64,7 +64,7 @@ class Effects(NamedTuple):
         "The start or the end."
         return f"{value:z.{self.decimals}f}{self.sign}"
 
-
+# %% ../../nbs/explain/effects.ipynb #ee04577a
 def effects_of(
     sizes: pd.Series,  # Of each input, largest first
     start: float,  # As `end`: a probability, or a regression's value

@@ -140,7 +140,7 @@ def _use_of_data(task: Task, assessment: Assessment, develops: bool) -> str:
         f"Validation patients decided the stopping, calibration and threshold. The figures are of {assessment.scored}."
     )
 
-
+# %% ../../nbs/report/study.ipynb #e3f80a3a
 def _kind_of(model: Model, assessment: Assessment) -> str:
     name = model.about.get("settings", {}).get("model", assessment.model)
     text = MODELS[name].description if name in MODELS else name
@@ -158,7 +158,7 @@ def _kind_of(model: Model, assessment: Assessment) -> str:
         text = f"a mean of {' and '.join(parts)}, weighted on validation patients"
     return text[:1].upper() + text[1:]
 
-
+# %% ../../nbs/report/study.ipynb #1927261c
 def methods(model: Model, assessment: Assessment, develops: bool) -> dict[str, str]:
     "Each part of the methods, in words."
     task, settings = model.task, model.about.get("settings", {})

@@ -117,7 +117,7 @@ def _counts(cohort: Cohort, assessment: Assessment) -> pd.DataFrame:
     counts = counts.rename(index=lambda split: "In the folds" if split in ("train", "valid") else split)
     return counts.groupby(level=0, sort=False).sum().query("patients > 0")
 
-
+# %% ../../nbs/workflows/results.ipynb #c1744188
 def write_results(
     folder: Path,
     model: Model,

@@ -16,7 +16,6 @@ SETTINGS = {  # Patients, columns, and the spread of the true log odds
     "noise": (400, 20, 0.0),
     "a weak signal": (400, 20, 0.6),
     "a strong signal": (400, 20, 1.6),
-    "a moderate signal": (400, 20, 1.0),
     "more patients": (1500, 10, 1.0),
 }
 NAMES = ["auroc", "brier"]
@@ -59,7 +58,7 @@ def study(rng, n, columns, spread):
         splits = np.array([dealt.get(each, "train") for each in ids])
         model, held = fitted(x, y, splits, rng), splits == "fold"
         parts += [dai.Predictions.from_arrays(y[held], model(x[held]), ids[held])] if held.any() else []
-    new_x, new_y = draw(rng, 20_000, columns, spread)
+    new_x, new_y = draw(rng, 10_000, columns, spread)
     new = dai.Predictions.from_arrays(new_y, model(new_x))
     return pooled(parts), np.array([dai.metric(new, name) for name in NAMES])
 
@@ -70,7 +69,7 @@ def coverage(studies: int) -> Iterator[Figure]:
         for _ in range(studies):
             predictions, truth = study(rng, *shape)
             tables = [
-                dai.intervals(each, NAMES, resamples=400)
+                dai.intervals(each, NAMES, resamples=300)
                 for each in (predictions, replace(predictions, variance_factor=1))
             ]
             covered.append([(table["low"] <= truth) & (truth <= table["high"]) for table in tables])

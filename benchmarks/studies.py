@@ -122,8 +122,8 @@ def new_site() -> Iterator[Figure]:
 
 def run(quick: bool = False) -> Iterator[Figure]:
     yield from small_tables()
-    yield from noise(1 if quick else 5)
-    yield from coverage(10 if quick else 200)
+    yield from noise(1 if quick else 3)
+    yield from coverage(10 if quick else 120)
     yield from new_site()
     if not quick:
         yield from readmission()

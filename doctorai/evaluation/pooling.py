@@ -48,7 +48,7 @@ def with_labels(part: Predictions, labels: list[str]) -> Predictions:
 
 # %% ../../nbs/evaluation/pooling.ipynb #ebfa4f56
 CROSS_VALIDATION = "cross-validation"
-LEAST_FACTOR, MOST_FACTOR, CLEAR = 1.1, 2.7, 6.0
+LEAST_FACTOR, MOST_FACTOR, CLEAR = 1.2, 2.5, 8.0
 
 
 def variance_factor(whole: Predictions) -> float:

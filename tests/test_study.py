@@ -16,6 +16,7 @@ from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.outcomes import outcome_cohort
 from doctorai.evaluation.calibration.calibrators import Calibrator
 from doctorai.report.characteristics import characteristics, table_by
+from doctorai.report.flow import flow_steps
 from doctorai.report.small_counts import safe_counts, safe_table
 from doctorai.report.tables import Cell, ReportTable, csv_of
 from doctorai.workflows.explain import explanation_lines
@@ -143,3 +144,7 @@ def test_folds_share_their_subgroups_and_an_odds_ratio_is_that_of_two_patients(t
     model = replace(dai.load_model(tmp_path), calibrator=Calibrator())
     risks = model.predict(pd.DataFrame({"id": [1, 2], "age": 60, "sex": [term[6], term[-2]]}))["probability"]
     assert ratio == pytest.approx(np.divide(*(risks / (1 - risks))), abs=0.002)
+
+
+def test_the_flow_is_the_same_whatever_small_number_was_lost():
+    assert len({str(flow_steps([("All", 1509 + few, 0), ("Analysed", 1509, 0)])) for few in range(1, 11)}) == 1

@@ -13,7 +13,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from .plots import LOWERS, RAISES, check_top, feature_labels
+from .effects import effects_of_rise
+from .plots import check_top, draw_effects, feature_labels
 from .prediction import answer_of
 from .rise import change_text
 from ..style import COLORS, GREY, Plot, new_plot, plot_text
@@ -72,22 +73,20 @@ def plot_rise(
 ) -> Plot:
     "The patient's risk along their timeline, beside what moved it between the two times."
     check_top(top)
-    about, shown = rise.attrs, rise.head(top)
+    about, effects = rise.attrs, effects_of_rise(rise, top)
+    shown = rise.head(effects.shown)
     changes = map(change_text, shown.itertuples())
     names = [
         f"{name}: {change}" if change else name for name, change in zip(feature_labels(shown), changes, strict=True)
     ]
-    bars = shown["contribution"].tolist()
-    if len(rise) > top:
-        names, bars = [*names, f"{len(rise) - top:,} others"], [*bars, rise["contribution"].iloc[top:].sum()]
+    names += [effects.rest] * bool(effects.rest)
     plot = new_plot(2, 11, max(3.6, 1.2 + 0.27 * len(names)))
     when, why = plot.axes
     cast(Any, when.get_gridspec()).set_width_ratios([5, 3])
     _draw_course(when, pd.DataFrame(about["course"]), about)
-    why.barh(range(len(bars)), bars, 0.6, color=[RAISES if bar > 0 else LOWERS for bar in bars])
-    why.axvline(0, color=GREY, linewidth=0.8)
+    draw_effects(why, effects)
     why.set_yticks(range(len(names)), names)
-    why.set(xlabel=f"Contribution to the change ({about['unit']})", ylim=(max(len(names), 1) - 0.4, -0.6))
+    why.set(ylim=(max(len(names), 1) - 0.4, -0.6))
     before, after = (answer_of({**about, "prediction": about[end]}, "{:.1%}") for end in ("before", "prediction"))
     plot.suptitle(f"{_title(about)}: {before} → {after}")
     return plot

@@ -192,4 +192,6 @@ def characteristics(cohort: Cohort, by_split: bool = True) -> dict[str, ReportTa
         split = pd.Categorical.from_codes(np.repeat(range(len(names)), [len(each) for each in outcomes]), names)
         tables["characteristics-by-split"] = table_by(patients, split)
     more = " Of the measurements and codes, only the commonest are shown." * bool(cohort.task.layout.known_codes)
+    if groups is not None and sum(len(each.rows) for each in splits.values()) > len(patients):
+        more += " A patient has an outcome if it followed any of their predictions."
     return {name: replace(table, note=table.note + more) for name, table in tables.items() if table}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..evaluation.wording import SMALL_CELL, count_text
+from .small_counts import as_typical
 from ..style import GREY, Plot, new_plot, plot_text
 
 # %% ../../nbs/report/flow.ipynb #e3e35365
@@ -36,6 +37,8 @@ def flow_steps(
     left = np.array([[count or 0 for count in step[1:]] for step in flow], int).reshape(-1, 2)
     lost = -np.diff(left, axis=0, prepend=left[:1])
     hides |= any(0 < count < SMALL_CELL for count in (*lost.flat, *left.flat))
+    change = as_typical(lost) - lost  # The last counts may be shown exactly elsewhere, so the earlier ones move
+    left = left + (left > 0) * (change[::-1].cumsum(0)[::-1] - change)
 
     def text(counts: np.ndarray) -> str:
         named = zip(counts, ("patients", "predictions")[: 2 - (left[:, 0] == left[:, 1]).all()], strict=False)

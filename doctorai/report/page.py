@@ -29,6 +29,7 @@ from . import tables
 from .checklist import checklist_table
 from .exports import earlier_files, folder_beside, write_files
 from .flow import FlowStep, draw_flow, flow_steps, rounded_text
+from .small_counts import as_typical
 from .study import Study
 from .template import page_template
 from ..sources.account import Account
@@ -78,7 +79,8 @@ _COLUMNS = re.compile(r"""column ['"\d].*|\w+ \[.*\]""")  # Of a user's table, o
 
 
 def _totals(account: Account, rows: str, hides: bool) -> str:
-    counts = account.rows_read, account.rows_used, account.left_out.total()
+    lost = int(as_typical([*account.left_out.values()]).sum())
+    counts = account.rows_read - account.left_out.total() + lost, account.rows_used, lost
     read, used, left = (rounded_text(count, hides) for count in counts)
     return f"{rows.capitalize()}: {read} read, {used} used, {left} left out"
 

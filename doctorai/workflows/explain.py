@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from ..explain.effects import Effects, effects_of, name_of, printable
+from ..explain.effects import Effects, effects_of, effects_of_rise, name_of, printable
 from ..explain.prediction import answer_of, explain_prediction, feature_totals
 from ..explain.rise import change_text, explain_rise
 from ..files import refuse_to_lose, written_whole
@@ -90,10 +90,7 @@ def rise_lines(rise: pd.DataFrame, top: int = 15) -> list[str]:
     for row in rise.head(top).itertuples():
         name = name_of(row.feature, row.description)
         words.append(f"{name}: {change}" if (change := change_text(row, "to")) else name)
-    moved = about["output"] - about["baseline"]
-    slope = (about["prediction"] - about["before"]) / moved if moved else 0
-    sizes = about["effect_scale"] * slope * rise["contribution"]
-    effects = effects_of(sizes, about["before"], about["prediction"], about, top)
+    effects = effects_of_rise(rise, top)
     return [_headline(about), *_listed(effects, words, f"at {about['since']}", about)]
 
 # %% ../../nbs/workflows/explain.ipynb #1aae64ff

@@ -87,6 +87,8 @@ class Fitted(NamedTuple):
             name: its["settings"] | its["parameters"] for name, its in kept.items() if "parameters" in its
         }
         history = next((each.history.table() for each in learners.values() if hasattr(each, "history")), None)
+        if history is not None:
+            model.about["options"]["network"] = {"epochs": len(history)}
         importance = global_importance(model, cohort["valid"]) if len(cohort["valid"]) else None
         return cls(model, {name: each.view() for name, each in learners.items()}, cohort, history, importance)
 

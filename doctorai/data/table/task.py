@@ -123,4 +123,6 @@ def table_cohort(
     cohort.task = TableTask(**saved, roles=roles)
     if cohort.task.labels == ["outcome"] and not cohort.task.horizons:
         cohort.task.labels = [roles["outcome"]]
+    elif cohort.task.labels == ["event"]:
+        cohort.task.descriptions["event"] = roles["outcome"]
     return cohort

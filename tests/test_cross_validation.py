@@ -117,6 +117,12 @@ def test_every_outcome(mode):
     assert result.predictions.n_patients == 120 and result.assessment.verdict.kind in ("better", "likely leak")
 
 
+def test_hourly_predictions_keep_each_stay_in_one_fold():
+    result = dai.cross_validate(dai.synthetic_sepsis(120), task="sepsis", cv=2, **QUICK)
+    assert result.folds["patients"].sum() == result.predictions.n_patients == 120
+    assert np.isfinite(result.metrics["utility"]) and "logistic regression" in result.assessment.baselines
+
+
 @pytest.mark.parametrize("name", ["recall@10", "brier"])
 def test_folds_with_labels_of_their_own_are_pooled_without_changing_a_figure(name, monkeypatch):
     folds, judge = [], cross_validation.judge_folds

@@ -120,6 +120,7 @@ class Settings:
                     f"--set {model}.{name} is not for {self.model}; write {name} alone, or change --model."
                 )
         threshold_rule(self.threshold)
+        object.__setattr__(self, "cv", self.folds)  # So that the default is recorded too
         if self.new_patients and not self.init:
             raise InputError("--new-patients is about the model of --init; add that, or leave it out.")
         for name in ("epochs", "init", "notes"):

@@ -123,7 +123,10 @@ class SampleLoader(BatchLoader):
         if not len(self):
             raise InputError("This loader has no patients to show; make one with dls.test_dl(events).")
         records = self._records(self.one_batch() if b is None else b)[:max_n]
-        return records.show() if show else records.table()
+        if not show:
+            return records.table()
+        records.show()
+        return None
 
     def show_results(self, b: tuple, out: Any, max_n: int = SHOWN_ROWS) -> None:
         "Display inputs from `get_preds`, which carry their own scores."

@@ -37,7 +37,7 @@ class Predictions:
     mode: str  # The name of a target
     labels: Sequence[str]  # The name of each column of scores
     ids: pd.DataFrame  # `subject_id`; for next visits also `visits_seen`, for outcomes `prediction_time`
-    truth: np.ndarray | csr_array
+    truth: Any  # An array, or a sparse one of rows × labels
     chunks: Callable[[], Iterator[np.ndarray]]  # Each call goes through all the rows, in order
     unknown: np.ndarray | None = None  # Next visits: each row's count of true codes outside `labels`, which are misses
     repeats: csr_array | None = None  # Next visits: the part of `truth` that the patient has had before

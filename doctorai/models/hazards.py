@@ -84,7 +84,8 @@ class Hazards:
         odds = self.hidden.new_zeros(len(self))
         for column in np.unique(columns):
             rows, one = torch.from_numpy(np.flatnonzero(columns == column)).to(odds.device), question.column(column)
-            found = one.log_odds(*(each.double() for each in self[rows]._factors(one)), torch)
+            scores, rates, pace = self[rows]._factors(one)
+            found = one.log_odds(scores.double(), rates.double(), pace.double(), torch)
             odds = odds.index_copy(0, rows, found[:, 0].to(odds.dtype))
         return odds
 
@@ -156,9 +157,11 @@ class HazardHead(Head):
         hidden = self.dropout(states, torch.repeat_interleave(batch["lengths"])).index_select(0, batch["rows"])
         if self.notes is not None:
             hidden = hidden + self.from_notes(self.notes(batch))
-        hidden, weight = hidden.float(), self.weight
+        weight: Tensor = self.weight
+        hidden = hidden.float()
         log_pace = F.linear(hidden, self.pace).float()
-        if term := self.beside.get("running"):
+        term: Any = self.beside.get("running")
+        if term:
             hidden, weight = torch.cat([hidden, term(batch).float()], 1), torch.cat([weight, term.outputs], 1)
         sample = torch.repeat_interleave(batch["lengths"])[batch["rows"]]
         earlier = torch.arange(len(sample), device=sample.device) - torch.searchsorted(sample, sample)

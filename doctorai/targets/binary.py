@@ -62,7 +62,7 @@ class Binary(Target):
         had = (truth[self.truth].ravel() != 0).astype(int)
         return {"group": pd.Categorical.from_codes(had, ["Without the outcome", "With the outcome"], ordered=True)}
 
-    def decide(self, scores: np.ndarray, threshold: float) -> np.ndarray:
+    def decide(self, scores: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
         return scores[:, 0] >= threshold
 
     def rests_on(self, predictions: Any, name: str, threshold: float) -> list[np.ndarray]:

@@ -193,7 +193,7 @@ class Target:
         "Table 1's columns, from `Samples.targets`. `group` divides the patients, each by their highest."
         return {}
 
-    def decide(self, scores: np.ndarray, threshold: float) -> np.ndarray:
+    def decide(self, scores: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
         "Each row's one answer, as a position in `answers`."
         return scores.argmax(1)
 

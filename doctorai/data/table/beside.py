@@ -9,6 +9,7 @@ __all__ = ['SCORE', 'score_rows', 'score_of', 'usual_subgroups', 'fit_subgroups'
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def subgroups_of(groups: dict[str, list[Any]], table: pd.DataFrame) -> dict[str,
             continue
         if values and isinstance(values[0], float):
             numbers = Columns({name: {"kind": NUMBER, "missing": True}}).encode(table, Counter())[name]
-            middle = [f"{low:g} to under {high:g}" for low, high in zip(values, values[1:], strict=False)]
+            middle = [f"{low:g} to under {high:g}" for low, high in pairwise(values)]
             names = [f"under {values[0]:g}", *middle, f"{values[-1]:g} and over"]
             found[name] = pd.cut(numbers, [-np.inf, *values, np.inf], right=False, labels=names).array
         else:

@@ -167,7 +167,7 @@ def fit_linear(
         tuned = learnt[np.argsort(-train.cases[learnt])][:: -(-len(learnt) // MOST_TUNED)]
         x_valid = design.of(valid.features)
         width = _best_width([(rows_for(each, train, x), rows_for(each, valid, x_valid)) for each in tuned], leeway)
-    for outcome in learnt:
+    for outcome in map(int, learnt):
         its_x, at_risk = rows_for(outcome, train, x)
         weights[:, outcome] = fit_weights(its_x, at_risk, leeway * (width or WIDTHS[2]))
         rates[outcome] = at_risk.rates(its_x @ weights[:, outcome])
@@ -179,7 +179,9 @@ def _best_width(problems: list[tuple[Any, Any]], leeway: np.ndarray) -> float:
     starts: list[Any] = [None] * len(problems)
     best = np.inf, WIDTHS[0]
     for width in WIDTHS:
-        starts = [fit_weights(*own, leeway * width, start) for (own, _), start in zip(problems, starts, strict=True)]
+        starts = [
+            fit_weights(own[0], own[1], leeway * width, start) for (own, _), start in zip(problems, starts, strict=True)
+        ]
         loss = sum(misfit(x @ each, at_risk)[0] for (_, (x, at_risk)), each in zip(problems, starts, strict=True))
         if loss >= best[0]:
             break

@@ -8,4 +8,7 @@ function Link(link)
   if first and first.t == "Code" and first.text:match("^%l+$") and link.target:match("^/.*%.html#") then
     return link.content
   end
+  -- Few methods have a heading of their own, so a method's name leads to its class.
+  link.target = link.target:gsub("^(/.*%.html#[%w_]+)%.[%w_]+$", "%1")
+  return link
 end

@@ -159,7 +159,8 @@ def test_few_events_bring_advice_and_options_reach_the_learner(tmp_path):
         ({"set": {"seed": 1}}, "pass it as --seed"),
         ({"set": {"gru.lr": 1}}, "not for logistic"),
         ({"model": "ensemble", "set": {"max_depth": 1}}, "as in xgboost.max_depth"),
-        ({"model": "xgboost", "set": {"max_depth": "deep"}}, "check the values"),
+        ({"model": "xgboost", "set": {"max_depth": "deep"}}, "max_depth"),
+        ({"model": "xgboost", "set": {"max_rows": "many"}}, "check the values"),
     ],
 )
 def test_mistakes_get_one_line(options, why):

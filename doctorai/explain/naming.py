@@ -49,6 +49,8 @@ def named_inputs(found: pd.DataFrame, task: Task) -> pd.DataFrame:
             return name, its if value else "missing, or a value that the model does not know"
         if pd.isna(value):
             return feature, "missing"
+        if kind == "entity":
+            return feature, {0: "not mentioned", 1: "1 mention"}.get(int(value), f"{value:.0f} mentions")
         if kind == "code" or feature in flags:
             return feature, "yes" if value else "no"
         return feature, f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"

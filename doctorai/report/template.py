@@ -61,8 +61,8 @@ dt { color: #566070; } dd { margin: 0; overflow-wrap: anywhere; }
 @page { margin: 16mm 15mm; }
 @media print {
   html { font-size: 12.5px; print-color-adjust: exact; } body { max-width: none; padding: 0; } nav { display: none; }
-  figure, tr, dd, .short, #verdict, .flow { break-inside: avoid; } .scroll { overflow: visible; }
-  h2, h3, h2 + p, h3 + p, summary, tr:has(> th[colspan]) { break-after: avoid; }
+  p, figure, tr, dd, .short, #verdict, .flow { break-inside: avoid; } .scroll { overflow: visible; }
+  h2, h3, h2 + p, h3 + p, summary, summary + p, tr:has(> th[colspan]) { break-after: avoid; }
   .scroll + .note { break-before: avoid; }
   details::details-content { content-visibility: visible; }
   summary { list-style: none; color: inherit; font-weight: 700; } td small { white-space: nowrap; }

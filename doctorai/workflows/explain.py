@@ -38,8 +38,6 @@ def _what(row: Any, step_name: str) -> str:
     name = name_of(row.input, row.description)
     if row.kind == "step":
         return f"{_when(row, step_name)}: {name}"
-    if row.kind == "entity":
-        return f"{name}: " + {0: "not mentioned", 1: "1 mention"}.get(row.value, f"{row.value:.0f} mentions")
     if not row.steps:
         return f"{name}: {printable(row.recorded)}"
     largest = f"{row.recorded} " * (row.kind != "code") + f"in {_when(row, step_name)}"

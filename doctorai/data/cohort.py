@@ -374,6 +374,17 @@ class Cohort:
                 counts[name][what] = samples.about["subject_id"][ended].nunique()
         return pd.DataFrame(counts).T
 
+    def _causes(self) -> list[str]:
+        "How the rows of a table of durations ended, so that a word mistaken for a cause shows."
+        parts = [each.targets["onsets"] for each in self.splits.values() if "onsets" in each.targets]
+        if not (parts and self.task.labels_have_answers):
+            return []
+        counts = np.sum([(part > 0).sum(0) for part in parts], axis=0)
+        censored = sum(part.shape[0] for part in parts) - counts.sum()
+        causes = ", ".join(f"{name} {count:,}" for name, count in zip(self.task.labels, counts, strict=True))
+        nobody = "Nobody is censored: if one of these causes means that follow-up just stopped, write it as 0."
+        return [f"Causes: {causes}. " + (f"Censored: {censored:,}." if censored else nobody)]
+
     def __repr__(self) -> str:
         layout = self.task.layout
         sizes = {"codes": layout.codes, "variables": layout.variables, "static facts": layout.static}
@@ -384,6 +395,7 @@ class Cohort:
             f"Cohort: {self.source}" + " (synthetic: no real patients)" * self.synthetic,
             self.table().to_string(),
             f"Inputs: {', '.join(inputs)}. Labels: {len(self.task.labels):,}.",
+            *self._causes(),
             *self.task.lines(),
             *self.lines(),
         ]

@@ -212,11 +212,11 @@ class OutcomeTask(Task):
     def _growing_step(self) -> float:
         return np.inf if self.window else self.bucket or np.inf
 
-    def ticks(self, timeline: Timeline, left_out: Counter) -> pd.DataFrame:
+    def ticks(self, timeline: Timeline, left_out: Counter, on_the_ward: bool = False) -> pd.DataFrame:
         "For a task with `every`: its stays, from `ticks_of`."
         assert self.ready and self.every
         ahead = round(self.within * DAY) if self.within else np.inf
-        return ticks_of(timeline, self.ready, self.in_icu, round(duration(self.every)), ahead, left_out)
+        return ticks_of(timeline, self.ready, self.in_icu, round(duration(self.every)), ahead, left_out, on_the_ward)
 
     def label_table(self, timeline: Timeline, labels: Any, with_values: bool, left_out: Counter) -> pd.DataFrame:
         "The user's label table, checked, or else the ready task's."
@@ -409,7 +409,7 @@ class OutcomeTask(Task):
         if self.every and labels is not None:
             raise InputError("--latest and --labels both say when to predict; give one of them.")
         if self.every:
-            stays = latest_ticks(self.ticks(timeline, left_out), self._growing_step, left_out)
+            stays = latest_ticks(self.ticks(timeline, left_out, on_the_ward=True), self._growing_step, left_out)
         elif self.ready:
             return super().latest(timeline, labels, left_out)
         else:

@@ -113,6 +113,9 @@ def _at(about: pd.DataFrame, clock: str, at: Any) -> int:
     if clock not in about:
         raise InputError("This prediction has no time to choose by; leave out `at`, and give the events up to then.")
     wanted = (pd.to_numeric if clock == "visit_order" else pd.to_datetime)(at, errors="coerce")
+    is_day = isinstance(wanted, pd.Timestamp) and not (isinstance(at, str) and ":" in at)
+    if is_day and not (about[clock] == wanted).any():  # A date alone: that day's last prediction
+        wanted = about[clock][about[clock].dt.normalize() == wanted].max()
     if not (about[clock] == wanted).any():
         raise InputError(f"The subject has no prediction at {at}; choose from {examples(about[clock], 6)}.")
     return int((about[clock] == wanted).argmax())

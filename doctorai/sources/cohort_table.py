@@ -19,7 +19,7 @@ from .cells.columns import checked_ids, list_columns, read_splits, split_of_subj
 from .cells.conventions import Conventions
 from .cells.rows import Rows, Scan
 from .files.parts import link_parts, open_parts, refuse_differing
-from .labels import COHORT_TABLE, KEYS, any_text, id_column, label_attrs, numbers_of
+from .labels import COHORT_TABLE, KEYS, NO, any_text, id_column, is_censored, label_attrs, numbers_of
 from .tables import Data, Table, find_files, name_key
 
 # %% ../../nbs/sources/cohort_table.ipynb #8fc9d672
@@ -76,7 +76,6 @@ def _is_ours(column: str) -> bool:
 
 # %% ../../nbs/sources/cohort_table.ipynb #1346a398
 _YES = r"1|t|true|y|yes|died|dead|death|deceased|expired|event|case|positive|pos|present|1:.*"
-_NO = r"0|f|false|n|no|alive|living|survived|survivor|censored|none|no event|control|negative|neg|absent|0:.*"
 
 
 def plain_words(words: pd.Series) -> pd.Series:
@@ -84,16 +83,17 @@ def plain_words(words: pd.Series) -> pd.Series:
     return words.str.lower().str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
 
 
-def _yes_or_no(words: pd.Series, yes: Sequence[str]) -> pd.Series | None:
+def _yes_or_no(words: pd.Series, yes: Sequence[str], is_no: pd.Series) -> pd.Series | None:
     if yes:
         return words.isin(plain_words(pd.Series(yes, dtype="str").str.strip()))
     is_yes = words.str.fullmatch(_YES)
-    return is_yes if (is_yes | words.str.fullmatch(_NO)).all() else None
+    return is_yes if (is_yes | is_no).all() else None
 
 
 def _label(table: pd.DataFrame, roles: Roles, name: str, yes: Sequence[str], is_training: bool) -> dict[str, Any]:
     words = plain_words(table["outcome"])
-    truths = _yes_or_no(words, yes)
+    is_no = is_censored(words) if roles.duration else words.str.fullmatch(NO)
+    truths = _yes_or_no(words, yes, is_no)
     if is_training and yes and truths is not None and not truths.any():
         raise InputError(f"Column {name!r} is never {examples(yes)}: its values are {examples(words.unique(), 6)}.")
     if roles.duration:
@@ -102,12 +102,12 @@ def _label(table: pd.DataFrame, roles: Roles, name: str, yes: Sequence[str], is_
             raise InputError(f"Column {roles.duration!r} has a negative time: correct it, or remove the row.")
         if truths is not None:
             return {"duration": days, "event": pd.Series("1", table.index, "str").where(truths)}
-        if is_training and not words.str.fullmatch(_NO).any():
+        if is_training and not is_no.any():
             raise InputError(
                 f"No value of {name!r} plainly means censored, among {examples(sorted(words.unique()), 6)}: say which "
                 f"are events, as in --outcome '{name}={words.max()}'."
             )
-        return {"duration": days, "event": words.mask(words.str.fullmatch(_NO))}
+        return {"duration": days, "event": words.mask(is_no)}
     if truths is not None:
         return {"boolean_value": truths}
     if not words.str.fullmatch(r"[-+]?[\d.,]+(?:e[-+]?\d+)?").all():

@@ -45,7 +45,7 @@ from doctorai.sources.files.parts import (
     refuse_differing,
     spelling_of,
 )
-from .schema import BIRTH
+from .schema import BIRTH, OBSERVATION_END
 from .stream import EVENT_TYPES, Events, EventStream
 from .tables import Table, name_key
 
@@ -156,7 +156,10 @@ def _draft(rows: Rows, account: Account) -> Draft:
     account.left_out.update({"no code": no_code.sum(), "no subject id": (no_subject & ~no_code).sum()})
     rows = rows.where(~no_code & ~no_subject)
     checked_ids(rows, "subject_id")
-    account.left_out[STAND_IN] += (stand_ins := rows.stand_ins("time")).sum()
+    if (stand_ins := rows.stand_ins("time")).any():  # As an end of observation, one means "not yet"
+        for cells in _column_codes(rows).values():
+            stand_ins = stand_ins & ~pd.Series(cells).str.upper().eq(OBSERVATION_END).to_numpy(bool)
+    account.left_out[STAND_IN] += stand_ins.sum()
     rows = rows.where(~stand_ins)
     events: Events = {name: rows.text(name) for name in ("subject_id", "unit", "text_value") if name in rows.cells}
     events |= {name: rows.number(name) for name in ("visit_order", "numeric_value") if name in rows.cells}

@@ -150,6 +150,11 @@ class CohortLearner:
         horizon: Any = None,
         codes: Any = None,
         new_only: bool = False,
+        latest: bool = False,
     ) -> Any:
         "Predictions for new patients, as from `Model.predict`."
-        return self.view().predict(events, labels, top, horizon=horizon, codes=codes, new_only=new_only)
+        return self.view().predict(events, labels, top, horizon=horizon, codes=codes, new_only=new_only, latest=latest)
+
+    def export(self, fname: Any = "export.pkl") -> None:
+        "Only a network is exported as fastai does it; `save_model` saves any learner."
+        raise InputError("Only a network has fastai's export; save this learner with save_model(learn, folder).")

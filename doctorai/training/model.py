@@ -20,6 +20,7 @@ import pandas as pd
 from ..data.batches.samples import Batch, Samples
 from ..data.cohort import Cohort, Task
 from ..data.events.timeline import Timeline
+from ..data.questions.latest import events_so_far
 from ..data.questions.needs import odd_measurements
 from ..data.questions.wanted import Wanted
 from ..errors import InputError
@@ -119,7 +120,10 @@ class Model:
         types |= dict.fromkeys(self.task.target.output_columns(self.task.labels), "f4")
         table = self._for_a_job(pd.DataFrame(columns=list(types)).astype(types), stays)
         lines = [f"Left out: {count:,} {reason}" for reason, count in (+left_out).items()]
-        table.attrs = {"left_out": dict(+left_out), "account": lines}
+        table.attrs = {
+            "left_out": dict(+left_out),
+            "account": [*lines, "No stay is open to predict for, so the table is empty."],
+        }
         return table
 
     def predict(
@@ -136,6 +140,8 @@ class Model:
         if top < 1:
             raise InputError(f"top is {top}; give 1 or more.")
         timeline, left_out = self.task.timeline(events), Counter[str]()
+        if latest and (so_far := events_so_far(timeline, left_out)) is not timeline.events:
+            timeline = self.task.timeline_of(so_far)
         labels = (
             None
             if labels is None

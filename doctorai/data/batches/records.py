@@ -77,6 +77,14 @@ def _history(task: Task, samples: Samples, step: int) -> list[str]:
         lines.append("notes: " + "; ".join(_few([task.layout.entities[i] for i in pd.unique(found)])))
     return [line for line in lines if line] or ["nothing recorded"]
 
+
+def _at_risk_lines(task: Task, scores: np.ndarray, names: list[str], truth: dict[str, Any]) -> list[tuple[str, str]]:
+    "A prediction in words, without the diseases that the patient already has."
+    if "onsets" in truth:
+        kept = np.flatnonzero(truth["onsets"].toarray()[0] >= 0)
+        scores, names = scores.reshape(len(names), -1)[kept].ravel(), [names[i] for i in kept]
+    return task.target.score_lines(scores, names, task) if names else []
+
 # %% ../../../nbs/data/batches/records.ipynb #06cdbe98
 @dataclass(frozen=True, eq=False, repr=False)
 class Records:
@@ -150,7 +158,7 @@ class Records:
             if self.reasons[i]:
                 row["predicted"] = [f"no answer, as {self.reasons[i]}"]
             elif self.scores is not None:
-                said = task.target.score_lines(self.scores[i], names, task)
+                said = _at_risk_lines(task, self.scores[i], names, own)
                 row["predicted"] = [f"{value} {name}{' ✓' * (name in true and len(said) > 1)}" for name, value in said]
             rows.append({name: "\n".join(lines).strip() for name, lines in row.items()})
         return pd.DataFrame(rows).fillna("")

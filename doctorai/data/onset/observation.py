@@ -34,11 +34,14 @@ ONGOING = 2 * 365.25 * DAY
 
 def observation_periods(timeline: Timeline) -> pd.DataFrame:
     "Each period's `subject`, `start` and `end`, in order. What is unknown is infinite, and everyone has a period."
-    rows = np.flatnonzero(timeline.is_kind(OBSERVATION_START, OBSERVATION_END) & ~np.isnan(timeline.time))
-    is_end, time = timeline.is_kind(OBSERVATION_END)[rows], timeline.time[rows]
-    last = np.fmax.reduce(timeline.time[~timeline.is_kind(OBSERVATION_END)], initial=-np.inf)
-    is_ongoing = is_end & (time > last + ONGOING) & (len(timeline.subject_ids) >= 100)
-    timeline.ledger.drop(rows[is_ongoing], "ends of observation years after all events; the last of those stands in")
+    is_end, is_dated = timeline.is_kind(OBSERVATION_END), ~np.isnan(timeline.time)
+    last = np.fmax.reduce(timeline.time[~is_end], initial=-np.inf)
+    rows = np.flatnonzero(timeline.is_kind(OBSERVATION_START) & is_dated | is_end & (is_dated | np.isfinite(last)))
+    is_end, time = is_end[rows], timeline.time[rows]
+    is_ongoing = np.isnan(time) | is_end & (time > last + ONGOING) & (len(timeline.subject_ids) >= 100)
+    timeline.ledger.drop(
+        rows[is_ongoing], "ends of observation years after all events, or undated; the last event stands in"
+    )
     marks = {
         "subject": timeline.subject[rows].astype(int),
         "time": np.where(is_ongoing, last, time),

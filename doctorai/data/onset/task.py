@@ -190,11 +190,13 @@ class OnsetTask(Task):
             if "prediction_time" not in table:
                 raise InputError("The labels have no column 'prediction_time'; add it, or leave out --labels.")
             asked = table[["subject_id"]].assign(subject=timeline.find(table["subject_id"]), leeway=DAY)
-            asked["time"] = time_column(table, "prediction_time")
+            given, own = time_column(table, "prediction_time"), index[asked["subject"]]
+            # A date alone is the start of its day, when the index had not yet been recorded.
+            asked["time"] = np.where((given < own) & (given >= start_of_day(own) - DAY), own, given)
         subject, time = asked["subject"].to_numpy(), asked["time"].to_numpy()
         asked["start"], asked["period_end"] = periods_at(periods, subject, time)
         lacks = [(subject < 0, "the patient is not among the events"), (np.isnan(time), NO_EVENTS)]
-        lacks += [(~np.isnan(timeline.deaths)[subject], DIED)] if labels is None else []
+        lacks += [(~np.isnan(timeline.deaths)[subject] & np.isnan(index[subject]), DIED)] if labels is None else []
         lacks += [(~np.asarray(is_met), reason) for _, reason, is_met in self.conditions(timeline, asked)]
         asked["reason"] = np.select([where for where, _ in lacks], [why for _, why in lacks], "").astype(object)
         steps = steps_until(timeline, items, subject, time)

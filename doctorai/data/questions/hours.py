@@ -70,9 +70,13 @@ def ticks_of(
     every: float,  # In microseconds
     horizon: float,  # Likewise; infinite for the whole stay
     left_out: Counter,
+    on_the_ward: bool = False,  # Where the outcome is the hospital stay's, go on after the ICU
 ) -> pd.DataFrame:
     "The stays that `task` is about, each with the `first` and the `last` tick to ask at."
-    stays = with_progress(timeline, stays_to_predict(timeline, task, in_icu, every, left_out))
+    stays = stays_to_predict(timeline, task, in_icu, every, left_out)
+    if on_the_ward and in_icu and task == "mortality":
+        stays = stays.assign(end=stays["end"].where(stays["hospital_start"].isna(), stays["hospital_end"]))
+    stays = with_progress(timeline, stays)
     stays = _with_sepsis(timeline, stays, horizon) if task == "sepsis" else stays
     stays["limit"] = longest_stay(task)
     ticks = stays.reindex(columns=["watched_from", "watched_to", "record"]).sub(stays["start"], axis=0) / every

@@ -16,6 +16,7 @@ from ..cohort import Task
 from ..events.timeline import Timeline, time_column
 from ..onset.diseases import Names, code_lists, labels_named
 from ...errors import InputError
+from ...sources.schema import DIAGNOSIS
 
 # %% ../../../nbs/data/questions/wanted.ipynb #25cc961b
 HAS_IT = "the patient has had it already"
@@ -43,13 +44,22 @@ def entries_among_labels(task: Task, codes: Any) -> np.ndarray:
         Names(task.labels, lambda names: [described[name] for name in names]),
         Names(task.layout.codes, task.describe),
     )
+    lists = code_lists(codes, known=task.labels)
+    unseen = [
+        f"{DIAGNOSIS}//{pattern}" if inputs.is_diagnosis.any() and "//" not in pattern else pattern
+        for patterns in lists.values()
+        for pattern in patterns
+        if "*" not in pattern and not any(names.matching(names.rule(pattern)).any() for names in (labels, inputs))
+    ]
+    if unseen:  # A disease's own codes may never have been input
+        inputs = Names([*inputs.codes, *unseen], task.describe)
     members = task.members(inputs)
     return np.array(
         [
             np.array(task.labels, object) == name
             if name in described
             else labels_named(patterns, labels, inputs, members, "that the model predicts")
-            for name, patterns in code_lists(codes, known=task.labels).items()
+            for name, patterns in lists.items()
         ]
     )
 

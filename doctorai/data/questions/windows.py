@@ -18,12 +18,12 @@ from ...errors import InputError
 from ...sources.schema import HOSPITAL_ADMISSION, ICU_ADMISSION
 
 # %% ../../../nbs/data/questions/windows.ipynb #d6e4f62f
-_UNITS = {"min": DAY / 1440, "h": DAY / 24, "d": DAY, "w": 7 * DAY, "y": 365.25 * DAY}
+_UNITS = {"min": DAY / 1440, "h": DAY / 24, "d": DAY, "w": 7 * DAY, "mo": 365.25 / 12 * DAY, "y": 365.25 * DAY}
 
 
 def duration(text: str) -> float:
-    "A length of time such as `30min`, `24h`, `90d`, `2w` or `1y`, in microseconds."
-    found = re.fullmatch(r"(\d*\.?\d+) *(min|h|d|w|y)(?:ute|our|ay|eek|ear)?s?", str(text).strip().lower())
+    "A length of time such as `30min`, `24h`, `90d`, `2w`, `18mo` or `1y`, in microseconds."
+    found = re.fullmatch(r"(\d*\.?\d+) *(min|h|d|w|mo|y)(?:ute|our|ay|eek|nth|ear)?s?", str(text).strip().lower())
     if not found or not float(found[1]):
         raise InputError(f"{text!r} is not a length of time; write one such as 30min, 24h, 90d, 2w or 1y.")
     return float(found[1]) * _UNITS[found[2]]

@@ -447,3 +447,10 @@ def test_billing_codes_stamped_at_an_admission_wait_for_the_next_visit(tmp_path)
     assert times_of(events, "ICD10CM/I50.9") == ["2020-02-01 08:59"]
     assert times_of(events, "ICD10CM/I10") == ["2020-02-01 09:00"]
     assert times_of(events, "ICD10CM/A41.9") == [] and sum(events.attrs["left_out"].values()) == 1
+
+
+def test_meds_keeps_an_end_of_observation_that_has_not_come(tmp_path):
+    rows = [(1, "2020-01-01 08:00", "DIAGNOSIS//ICD//9//4280")]
+    rows += [(1, None, "OBSERVATION_END"), (2, "9999-12-31", "OBSERVATION_END")]
+    events = read_events(meds_folder(tmp_path, rows, "subject_id time code"))
+    assert events["time"][events["code"] == "OBSERVATION_END"].isna().tolist() == [True, True]

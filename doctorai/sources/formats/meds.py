@@ -24,7 +24,7 @@ from ..cells.values import choose, per_row, recode
 from . import fields as F
 from .declarations import KINDS, Context, Field, Rule, Source, TableSpec
 from .measurements import MIMIC_ITEMS, UNCOMMON, measurement_rule
-from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE, RESERVED
+from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE, OBSERVATION_END, RESERVED
 from ..tables import File, reading
 
 # %% ../../../nbs/sources/formats/meds.ipynb #02c3fc05
@@ -305,6 +305,7 @@ def _rule(kind: str | None, where: Field, **values: Field) -> Rule:
 
 # %% ../../../nbs/sources/formats/meds.ipynb #51013860
 _VALUES = {"numeric_value": F.number("numeric_value"), "unit": F.text("unit")}
+_ends_observation = F.matches("code", f"{OBSERVATION_END}$")
 _as_it_stands = F.all_of(F.negation(_has_time), F.matches("code", ".*//"))
 _is_fact = F.any_of(
     F.all_of(_is("unknown", "other"), F.negation(_has_time)), F.all_of(_is(*DEMOGRAPHICS), _as_it_stands)
@@ -326,7 +327,8 @@ MEDS = Source(
         "splits": TableSpec("subject_id split", files="metadata/subject_splits"),
     },
     rules=[
-        Rule(None, "data", _code, _time, where=_is("reserved")),
+        Rule(None, "data", _code, _time, where=F.all_of(_is("reserved"), F.negation(_ends_observation))),
+        Rule(None, "data", _code, _time, where=_ends_observation, time_may_be_unknown=True),
         Rule(None, "data", F.spell(HOSPITAL_ADMISSION), _own_time, where=_is_stay),
         Rule(None, "data", F.discharge(_died), F.at_or_on("end"), where=_is_stay),
         Rule(None, "data", F.text("code"), None, _VALUES, where=_is_fact),

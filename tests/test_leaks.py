@@ -202,7 +202,7 @@ def test_visits_on_one_date_follow_their_order_and_then_their_number(columns):
 def test_few_integers_are_classes(distinct, mode):
     table = pd.DataFrame({"subject_id": range(120), "x": range(120), "integer_value": np.arange(120) % distinct})
     cohort = outcome_cohort(None, table, features=["x"])
-    assert cohort.task.mode == mode and "integer_value, read as" in repr(cohort)
+    assert cohort.task.mode == mode and "an integer, which is read as" in repr(cohort)
     assert dai.evaluate(fitted_trees(cohort).as_model(), None, labels=table, log=len).mode == mode
 
 

@@ -177,3 +177,32 @@ def test_a_sheet_that_lists_the_variables_is_passed_over(tmp_path):
         study().to_excel(book, sheet_name="Data", index=False)
     cohort = table_cohort(file, "died")
     assert cohort.table()["predictions"].sum() == 300 and "Key" in " ".join(cohort.account.unread)
+
+
+@pytest.mark.parametrize("name", ["Hospital Number", "NHS no.", "chartID"])
+def test_a_repeated_id_is_found_by_any_usual_name_even_beside_one_for_each_row(name):
+    table = study().assign(record_id=range(300), **{name: [f"H{i // 4:04}" for i in range(300)]})
+    cohort = table_cohort(table, "died")
+    assert cohort.table()["patients"].sum() == 75 and "record_id" not in cohort.task.layout.static
+
+
+@pytest.mark.parametrize(("outcome", "values"), [("died=Dead", ["Dead", "Alive", "Unknown"]), ("died", [1, 0, 9])])
+def test_an_unknown_outcome_is_no_survival(outcome, values):
+    cohort = table_cohort(study().assign(died=values * 100), outcome)
+    assert (
+        cohort.table()[["predictions", "cases"]].sum().tolist() == [200, 100] and cohort.left_out["no outcome"] == 100
+    )
+
+
+def test_stand_ins_are_missing_and_limits_are_numbers():
+    ages = study()["Age"].astype(str).mask(study().index % 10 == 0, "999").mask(study().index % 10 == 1, "90+")
+    cohort = table_cohort(study().assign(Age=ages.mask(study().index % 10 == 2, "<40")), "died")
+    train = cohort["train"]
+    found = pd.Series(train.per_sample["static"][:, cohort.task.layout.static.index("Age")], train.about["row"] % 10)
+    assert found[0].isna().all() and (found[1] == 90).all() and (found[2] == 40).all() and found[3].notna().all()
+
+
+def test_scoring_all_of_the_training_table_gets_a_caution():
+    table = study().assign(MRN=range(300), split=["train", "train", "valid", "test"] * 75)
+    found = dai.evaluate(fitted_trees(table_cohort(table, "died")).as_model(), table, split="all", log=len)
+    assert any("trained on these patients" in caution for caution in found.verdict.cautions)

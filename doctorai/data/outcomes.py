@@ -60,7 +60,7 @@ from doctorai.data.questions.stays import (
 )
 from .questions.windows import duration, input_rows, rows_before, steps_of
 from .splits import Patients, SplitRule, patients_of
-from .table.beside import score_rows
+from .table.beside import SCORE, score_rows
 from .table.columns import NUMBER, YES_NO
 from .table.predictors import TableColumns
 from doctorai.data.targets import (
@@ -638,7 +638,8 @@ def outcome_cohort(
     table = with_integers_as(asked.table, n_values <= FEW_INTEGERS)
     if labels is not None and n_values:
         read_as = "classes" if n_values <= FEW_INTEGERS else "a number"
-        remark = f"different values in integer_value, read as {read_as}; categorical_value or float_value would choose"
+        how = "--outcome COLUMN=VALUE says which means yes" if "roles" in labels.attrs else "its name can choose"
+        remark = f"different values in the label, an integer, which is read as {read_as} ({how})"
         labels.attrs["remarks"] = {**labels.attrs.get("remarks", {}), remark: n_values}
     if has_durations := bool(Durations().label_columns(table)):
         if answers := [name for name in named if name_key(name) in ("duration", "event")]:
@@ -675,6 +676,9 @@ def outcome_cohort(
         task.columns.orient(
             cohort["train"].about, truth.toarray() > 0 if issparse(truth) else truth.reshape(len(truth), -1)
         )
+        for name in compare:
+            if missing := sum(int(each.about[SCORE + name].isna().sum()) for each in cohort.splits.values()):
+                cohort.left_out[f"missing values of the score {name!r}, which get its median"] = missing
     if has_durations:
         fit_horizons(task, cohort["train"], horizon)
     return cohort

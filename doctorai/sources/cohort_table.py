@@ -6,8 +6,9 @@
 __all__ = ['DAYS', 'Roles', 'plain_words', 'read_cohort_table']
 
 # %% ../../nbs/sources/cohort_table.ipynb #bd775e0f
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -134,6 +135,34 @@ def _frame(rows: Rows, unread: dict[str, str]) -> pd.DataFrame:
     )
 
 # %% ../../nbs/sources/cohort_table.ipynb #eb9d5420
+_LIKE_AN_ID = re.compile(r"(?:^|[\W_])(?:id|no|nr|nbr|num|number|mrn|key|#)\W*$|patient|subject|participant")
+
+
+def _repeated_id(table: pd.DataFrame) -> str | None:
+    "A column that looks like a patient's id and groups the rows more than the id that was found, if any was."
+    fewest = table["subject_id"].nunique() if "subject_id" in table else len(table)
+    found = None
+    for name in table.columns.difference(["subject_id", "split", "outcome", "duration"]):
+        values = table[name]
+        if max(20, len(table) / 20) < (n := values.nunique()) < fewest and not values.hasnans:
+            is_named = _LIKE_AN_ID.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+            is_code = values.str.fullmatch(r"[\w-]*\d[\w -]*" if is_named else r"[A-Za-z]{1,4}[-_ ]?\d{5,}").all()
+            if is_code and not re.search(r"(?i)age|days|count|diag|icd|code", name):
+                found, fewest = name, n
+    return found
+
+
+def _is_unknown(words: pd.Series, yes: str, has_duration: bool) -> pd.Series:
+    "Which outcomes say that they are not known. Among 0 and 1, or 1 and 2, so does a 9."
+    is_unknown = words.str.fullmatch(
+        r"unk(?:nown)?|not (?:known|recorded|available|stated)|missing|don'?t know|refused"
+    )
+    is_unknown |= words.str.fullmatch(r"lost(?: to .*)?|ltfu") & (not has_duration)
+    is_nine = words.str.fullmatch(r"-1|-?9+")
+    is_flag = set(words[~is_unknown & ~is_nine].dropna()) in ({"0", "1"}, {"1", "2"})
+    return (is_unknown | is_nine & is_flag) & ~words.isin(yes.lower().split(","))
+
+
 def _like_the_best(tables: list[Table], wanted: Sequence[str], unread: dict[str, str]) -> list[Table]:
     "Without a workbook's or folder's other tables, such as a list of the variables."
     found = [len({name_key(column) for column in table.columns} & set(map(name_key, wanted))) for table in tables]
@@ -178,12 +207,21 @@ def read_cohort_table(
     if not (chunks := [rows for scan in scans for rows in scan]):
         raise InputError(f"{tables[0].name} has a header but no rows: check the export.")
     table = pd.concat([_frame(rows, account.unread) for rows in chunks], ignore_index=True)
+    if roles.id is None and conventions is None and (repeated := _repeated_id(table)):
+        return read_cohort_table(data, replace(roles, id=repeated.strip()), encoding=encoding, needs_value=needs_value)
     if (id_place := scans[0].places.get("subject_id")) is None:
         table.insert(0, "subject_id", (table.index + 1).astype("str"))
     if "split" in table:
         split_of_subjects(pd.Categorical(table["subject_id"]), pd.Categorical(table["split"]), tables[0].name)
 
     account.rows_read = len(table)
+    if "outcome" in table:
+        table["outcome"] = table["outcome"].mask(_is_unknown(plain_words(table["outcome"]), yes, bool(roles.duration)))
+        others = sorted(set(plain_words(table["outcome"].dropna())) - {each.strip().lower() for each in yes.split(",")})
+        if yes and len(others) > 1:
+            account.remarks[f"different values of the outcome that count as no, such as {examples(others, 6)}"] = len(
+                others
+            )
     for name in [name for name in ("outcome", "duration") if name in table]:
         account.left_out[f"no {name}"] += int(table[name].isna().sum())
         table = table[table[name].notna()]

@@ -7,6 +7,7 @@ __all__ = ['scored_cohort', 'evaluate']
 
 # %% ../../nbs/workflows/evaluate.ipynb #84b4a10a
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,14 @@ def _splits(model: Model, patients: Patients, split: str | None) -> np.ndarray:
     return rule.assign(*patients) if patients.given is None else patients.given
 
 # %% ../../nbs/workflows/evaluate.ipynb #f01634d4
+def _are_its_own(model: Model, timeline: Timeline, labels: Any) -> bool:
+    "Whether the model can tell that these are the very patients who shaped it."
+    rule = model.task.split_rule
+    with suppress(InputError):  # Another table without ids
+        return rule.digest is not None and rule.recall(*model.task.patients(timeline, labels)) is not None
+    return False
+
+
 def scored_cohort(model: Model, events: Any, labels: Any, split: str | None) -> tuple[Cohort, Timeline, np.ndarray]:
     "The patients to score as a cohort of one split, their timeline, and the rows of it that they are made from."
     timeline, left_out = model.task.timeline(events), Counter[str]()
@@ -106,7 +115,8 @@ def evaluate(
         split = split or "test"
         log(f"{cohort}\n")
 
-        predictions = model.predictions(cohort[split], split if split != "all" else "test")
+        seen_as = split if split != "all" else "train" if _are_its_own(model, timeline, labels) else "test"
+        predictions = model.predictions(cohort[split], seen_as)
         assessment = assess_split(
             model, cohort, split, {model.about.get("settings", {}).get("model", "model"): predictions}
         )

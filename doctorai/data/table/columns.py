@@ -25,7 +25,7 @@ from ...sources.tables import name_key
 NUMBER, YES_NO, CATEGORY = "number", "yes/no", "category"
 MOST_CATEGORIES = 30  # The others share one column
 _TRUTHS = dict.fromkeys(["1", "t", "true", "y", "yes"], 1.0) | dict.fromkeys(["0", "f", "false", "n", "no"], 0.0)
-_NUMBER = r"(?:[<>≤≥]=? ?)?[-+−]?(?:\d[\d.,' ’\u00a0\u202f]*|[.,]\d+)(?:e[-+]?\d+)?"
+_NUMBER = r"(?:[<>≤≥]=? ?)?[-+−]?(?:\d[\d.,' ’\u00a0\u202f]*|[.,]\d+)(?:e[-+]?\d+)?\+?"
 _DATE = r"\d{1,4}[-/.]\w{1,9}[-/.]\d{2,4}\b|\d\d? ?[^\W\d]{3,9} ?\d{4}"
 _NAMED_AS_CODE = re.compile(
     r"(?:^|[\W_])(?:id|code|cd|type|zip|postcode|icd\d*|diag|dx|drg)[\W_]*\d*$|^(?:diag|dx|icd)[\W_]*\d"
@@ -68,13 +68,27 @@ def _is_code(name: str, words: pd.Index) -> bool:
     return bool(_NAMED_AS_CODE.search(name.lower()) or words.str.fullmatch(r"0\d+|[a-z]\d[\d.]+").any())
 
 
+_STAND_INS = np.array([-999, -99, -9, -1, 99, 777, 888, 999, 9999, 99999])
+
+
+def _stand_ins(counts: pd.Series) -> list[int]:
+    "Those of the numbers that people write for 'unknown' which lie far from a column's other values."
+    values = pd.to_numeric(counts.index.to_series(), errors="coerce").dropna()
+    if (values := values[~values.isin(_STAND_INS)]).nunique() < 2:
+        return []
+    low, high = values.min(), values.max()
+    return _STAND_INS[
+        (high + 2 * (high - low) < _STAND_INS) | (min(0, low - (high - low) * (low <= 0)) > _STAND_INS)
+    ].tolist()
+
+
 def _fit_column(name: str, column: pd.Series, patients: np.ndarray, is_chosen: bool) -> dict[str, Any]:
     words, position = _words_of(column)
     filled = pd.DataFrame({"word": words.array.take(position[position >= 0]), "patient": patients[position >= 0]})
     counts = filled["word"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
     n_words = int((~counts.index.str.fullmatch(_NUMBER)).sum())
     if is_chosen and not n_words:
-        return {"kind": NUMBER}
+        return {"kind": NUMBER, "unknown": _stand_ins(counts)}
     is_code = _is_code(name, counts.index)
     is_numeric = not n_words or (n_words <= 3 and len(counts) - n_words > 10 and not is_code)
     if not is_chosen and (why := _unusable(name, counts, is_numeric, len(column))):
@@ -82,8 +96,8 @@ def _fit_column(name: str, column: pd.Series, patients: np.ndarray, is_chosen: b
     if len(counts) > 1:  # A column that is only filled or empty is a category
         if counts.index.isin(list(_TRUTHS)).all():
             return {"kind": YES_NO}
-        if is_numeric and not is_code:
-            return {"kind": NUMBER, "missing": n_words > 0}
+        if is_numeric and not is_code and len(counts) > 2:
+            return {"kind": NUMBER, "missing": n_words > 0, "unknown": _stand_ins(counts)}
     spread = filled.groupby("word")["patient"].nunique()[counts.index]
     common = list(counts.index[spread >= MIN_PATIENTS][:MOST_CATEGORIES])
     if not common:
@@ -125,13 +139,21 @@ def _indicators(name: str, column: pd.Series, how: dict[str, Any], left_out: Cou
     }
 
 
-def _numbers(table: pd.DataFrame, found: str, how: dict[str, Any]) -> np.ndarray:
-    if how["kind"] == NUMBER and not how.get("missing"):
-        return numbers_of(table, found)
-    words, position = _words_of(table[found])
+def _numbers(table: pd.DataFrame, found: str, how: dict[str, Any], left_out: Counter) -> np.ndarray:
     if how["kind"] == NUMBER:
-        is_number = np.append(words.str.fullmatch(_NUMBER), False)[position]
-        return numbers_of(table[[found]].assign(**{found: table[found].where(is_number)}), found)
+        column = table[found]
+        if column.dtype == "str":
+            column = column.where(column.str.fullmatch(_NUMBER, case=False)) if how.get("missing") else column
+            column = column.str.replace(
+                r"^[<>≤≥]=? ?|(?<=\d)\+$", "", regex=True
+            )  # `<5` and `90+` are read as the limit
+        numbers = numbers_of(table[[found]].assign(**{found: column}), found)
+        is_unknown = np.isin(numbers, how.get("unknown", []))
+        left_out[f"values of {found.strip()!r} such as 999, which stand for unknown; their rows are kept"] += int(
+            is_unknown.sum()
+        )
+        return np.where(is_unknown, np.float32("nan"), numbers)
+    words, position = _words_of(table[found])
     if len(others := words[~words.isin(list(_TRUTHS))]):
         raise InputError(f"Column {found.strip()!r} was yes or no in training, and has {examples(others)}; correct it.")
     return np.append(words.map(_TRUTHS).to_numpy(np.float32), np.float32("nan"))[position]
@@ -166,7 +188,7 @@ class Columns:
         for name in self.named(CATEGORY):
             columns |= _indicators(name, table[column_named(table, name)], self.kinds[name], left_out)
         for name in self.named(NUMBER, YES_NO):
-            columns[name] = _numbers(table, column_named(table, name), self.kinds[name])
+            columns[name] = _numbers(table, column_named(table, name), self.kinds[name], left_out)
         return pd.DataFrame(columns, range(len(table)), dtype=np.float32)
 
     def lines(self) -> list[str]:

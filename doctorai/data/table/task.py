@@ -63,6 +63,12 @@ class TableTask(OutcomeTask):
         named = f" ({examples(self.labels, 10)})" * (len(self.labels) > 1)
         return f"Column {outcome!r} of the table, read as {self.mode}{named}"
 
+    def lines(self) -> list[str]:
+        ids = (
+            f"those of column {self.roles['id']!r}" if self.roles["id"] else "the rows; if some have several, pass --id"
+        )
+        return [f"The patients are {ids}.", *super().lines()]
+
     def read_to_use(self, data: Any, labels: Any, reading: Any, needs_value: bool) -> tuple[Any, Any]:
         if (data is None) == (labels is None):
             raise InputError("This model learnt from one table; give one like it as DATA, and no --labels.")

@@ -4135,6 +4135,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                           'doctorai/training/linear/learner.py'),
                                                   'doctorai.training.linear.learner.RegressionLearner.__init__': ( 'training/linear/learner.html#regressionlearner.__init__',
                                                                                                                    'doctorai/training/linear/learner.py'),
+                                                  'doctorai.training.linear.learner.RegressionLearner.fit': ( 'training/linear/learner.html#regressionlearner.fit',
+                                                                                                              'doctorai/training/linear/learner.py'),
                                                   'doctorai.training.linear.learner.RegressionLearner.learnt_baselines': ( 'training/linear/learner.html#regressionlearner.learnt_baselines',
                                                                                                                            'doctorai/training/linear/learner.py'),
                                                   'doctorai.training.linear.learner.RegressionLearner.predictor': ( 'training/linear/learner.html#regressionlearner.predictor',

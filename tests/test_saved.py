@@ -15,8 +15,8 @@ SAVED = Path(__file__).with_name("saved")
 def test_a_saved_model_gives_its_old_predictions(folder):
     folder, expected = folder.parent, pd.DataFrame(json.loads(folder.read_text()))
     model = dai.load_model(folder)
-    labels = None if model.task.mode == "next-visit" or model.task.ready else folder.parent / "labels.csv"
-    found = model.predict(folder.parent / "events.csv", labels, top=3)
+    labels = folder.parent / "labels.csv" if model.task.name == "outcome" and not model.task.ready else None
+    found = model.predict(folder.parent / ("table.csv" if model.task.name == "table" else "events.csv"), labels, top=3)
     pd.testing.assert_frame_equal(found[expected.columns], expected, check_dtype=False, rtol=1e-3)
 
 

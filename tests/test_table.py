@@ -206,3 +206,7 @@ def test_scoring_all_of_the_training_table_gets_a_caution():
     table = study().assign(MRN=range(300), split=["train", "train", "valid", "test"] * 75)
     found = dai.evaluate(fitted_trees(table_cohort(table, "died")).as_model(), table, split="all", log=len)
     assert any("trained on these patients" in caution for caution in found.verdict.cautions)
+
+
+def test_a_column_named_like_a_unit_can_be_ignored():
+    assert "days" not in table_cohort(study().assign(days=np.arange(300) % 9), "died", ignore="days").task.layout.static

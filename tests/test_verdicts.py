@@ -36,7 +36,7 @@ def named(events, labels, **options):
         ("went home", rows(~DIED, "went home")),
         ("lactate", rows(DIED, "lactate", numeric_value=np.arange(DIED.sum()))),
         ("score", rows(slice(None), "score", numeric_value=DIED * 9 + np.linspace(0, 5, N))),
-        ("STATUS//dead", rows(DIED, "STATUS//dead", pd.NaT)),
+        ("STATUS//palliative", rows(DIED, "STATUS//palliative", pd.NaT)),
         ("number of steps", pd.concat(rows(DIED, "drug A", START - pd.Timedelta(days=1 + n)) for n in range(30))),
     ],
 )

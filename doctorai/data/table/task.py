@@ -116,7 +116,7 @@ def table_cohort(
     ignore, compare = ([each] if isinstance(each, str) else list(each) for each in (ignore, compare))
     table = read_cohort_table(table, Roles(outcome, id, duration, duration_unit))
     roles = table.attrs["roles"]
-    unused = {column_named(table, name) for name in [*ignore, *compare] if name not in roles.values()}
+    unused = {column_named(table, name) for name in [*ignore, *compare] if name not in (roles["id"], roles["duration"])}
     unused |= {"subject_id", "split", "duration", "event", *VALUE_COLUMNS}
     if not (features := [name for name in table if name not in unused]):
         raise InputError("The table has no column left to predict from; ignore fewer.")

@@ -148,6 +148,9 @@ class RegressionLearner(CohortLearner):
             _usual(cohort) if is_usual else fit_regression(cohort, seed, penalty, max_rows),
         )
 
+    def fit(self) -> None:
+        "Nothing more: it was fitted as it was made. So code that fits any learner works for this one too."
+
     def predictor(self) -> LinearPredictor:
         return self.fitted
 

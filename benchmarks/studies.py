@@ -108,11 +108,13 @@ def new_site() -> Iterator[Figure]:
     is_there = labels["subject_id"].isin(
         events.loc[events["code"] == "ICU_TYPE//cardiac surgery recovery", "subject_id"]
     )
+    events = events[~events["code"].str.startswith("ICU_TYPE")]  # The unit is the site, so it is no input
+    theirs = events[events["subject_id"].isin(labels["subject_id"][is_there])]
     is_even = outcomes["RecordID"] % 2 == 0
     dai.train(events, SCRATCH / "home", labels=labels[~is_there], window="48h", model="xgboost", log=len)
-    dai.recalibrate(SCRATCH / "home", events, SCRATCH / "there", labels[is_there & is_even], log=len)
+    dai.recalibrate(SCRATCH / "home", theirs, SCRATCH / "there", labels[is_there & is_even], log=len)
     for when, folder in {"before": "home", "after": "there"}.items():
-        found = dai.evaluate(SCRATCH / folder, events, labels=labels[is_there & ~is_even], split="all", log=len)
+        found = dai.evaluate(SCRATCH / folder, theirs, labels=labels[is_there & ~is_even], split="all", log=len)
         curve, start = found.calibration_curve, f"Cardiac surgery's other {found.patients:,}, {when}"
         said, happened = 100 * np.average(curve[["predicted", "observed"]], 0, curve["claims"])
         yield Figure(f"{start}: mean risk", said, "%", f"{happened:.1f}% died; AUROC {found.metrics['auroc']:.3f}")

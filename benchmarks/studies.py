@@ -108,7 +108,6 @@ def new_site() -> Iterator[Figure]:
     is_there = labels["subject_id"].isin(
         events.loc[events["code"] == "ICU_TYPE//cardiac surgery recovery", "subject_id"]
     )
-    events = events[~events["code"].str.startswith("ICU_TYPE")]  # The unit is the site, so it is no input
     theirs = events[events["subject_id"].isin(labels["subject_id"][is_there])]
     is_even = outcomes["RecordID"] % 2 == 0
     dai.train(events, SCRATCH / "home", labels=labels[~is_there], window="48h", model="xgboost", log=len)

@@ -221,3 +221,10 @@ def test_visit_ids_that_grouped_the_training_rows_and_the_spelling_of_a_fact_are
         model.predict(events.drop(columns="visit_id"))
     with pytest.raises(dai.InputError, match="no fact such as 'SEX//"):
         model.predict(events.replace({"SEX//F": "SEX//Female", "SEX//M": "SEX//Male"}))
+
+
+def test_a_new_hospital_is_answered():
+    events, labels, _ = clinic()
+    sites = pd.DataFrame({"subject_id": labels["subject_id"], "code": "HOSPITAL//A"})
+    model = fitted_trees(outcome_cohort(pd.concat([events, sites]), labels)).as_model()
+    assert model.predict(pd.concat([events, sites.assign(code="HOSPITAL//B")]), labels)["probability"].notna().all()

@@ -79,7 +79,8 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
     for kind in layout.code_kinds:
         is_its, flags = timeline.is_kind(kind), [flag for flag in layout.flags if flag.startswith(f"{kind}//")]
         name = f"fact such as {examples(flags, 2)}" if flags else f"{kind}// codes"
-        yield presence(name, among(is_its[rows]) | as_fact(is_its & is_flag), 0.5)
+        counts = is_flag if kind.upper() in ("SEX", "GENDER") else timeline.is_fact  # A new unit or hospital is fine
+        yield presence(name, among(is_its[rows]) | as_fact(is_its & counts), 0.5)
     if layout.numbers:
         facts = np.flatnonzero(timeline.is_fact & timeline.is_measurement)
         names, spelt, _ = named_values(timeline, facts)

@@ -33,9 +33,10 @@ def test_every_mode_learns_and_predicts_in_order(mode, fit, tmp_path):
     assert dai.metric(learn.predictions("test"), "r2" if mode == "regression" else "auroc") > 0.6
     questions = LABELS[mode][["subject_id", "prediction_time"]].iloc[[9, 3, 3, 5]].replace("p5", "no events")
     answers = learn.predict(EVENTS, questions)
-    assert answers["subject_id"].tolist() == ["p9", "p3", "p3", "no events"]
-    assert np.isfinite(answers.iloc[:, 2:]).all(axis=None)
-    pd.testing.assert_frame_equal(learn.predict(EVENTS, questions[:1]), answers[:1], atol=1e-3)
+    rows = 4 if mode == "time-to-event" else 1  # two outcomes, by two horizons
+    assert answers["subject_id"].tolist() == np.repeat(["p9", "p3", "p3", "no events"], rows).tolist()
+    assert np.isfinite(answers.iloc[:, 2:].drop(columns="outcome", errors="ignore")).all(axis=None)
+    pd.testing.assert_frame_equal(learn.predict(EVENTS, questions[:1]), answers[:rows], atol=1e-3)
     pd.testing.assert_frame_equal(dai.load_model(dai.save_model(learn, tmp_path)).predict(EVENTS, questions), answers)
     np.testing.assert_allclose(learn.get_preds()[0], learn.predictions().scores(), rtol=1e-4, atol=1e-6)
 

@@ -81,7 +81,7 @@ def _stand_ins(counts: pd.Series) -> list[int]:
         (high + 2 * (high - low) < _STAND_INS) | (min(0, low - (high - low) * (low <= 0)) > _STAND_INS)
     ].tolist()
 
-
+# %% ../../../nbs/data/table/columns.ipynb #43e37975
 def _fit_column(name: str, column: pd.Series, patients: np.ndarray, is_chosen: bool) -> dict[str, Any]:
     words, position = _words_of(column)
     filled = pd.DataFrame({"word": words.array.take(position[position >= 0]), "patient": patients[position >= 0]})

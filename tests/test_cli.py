@@ -127,7 +127,11 @@ def test_the_mimic_demo_runs_and_says_that_it_means_little(run, shared_data):
 @pytest.mark.parametrize("demo", ["mimic3-demo", "mimic4-demo"])
 @pytest.mark.parametrize("task", list(TASKS)[1:])
 def test_every_ready_task_runs_on_the_mimic_demos(run, shared_data, demo, task):
-    assert "mean little" in run("train", shared_data / demo, "--task", task, "--model", "xgboost", "--out", "m")
+    arguments = ("train", shared_data / demo, "--task", task, "--model", "xgboost", "--out", "m")
+    if task == "sepsis":  # MIMIC does not record its onset
+        run(*arguments, fails="needs dated SEPSIS_ONSET events")
+    else:
+        assert "mean little" in run(*arguments)
 
 
 def test_help_imports_nothing_heavy():

@@ -462,6 +462,6 @@ def test_the_command_explains_trees_without_torch(tmp_path, capsys):
     arguments = ["explain", str(tmp_path / "model"), str(tmp_path / "events.parquet"), "--subject", "4", "--label", "a"]
     script = "import sys; from doctorai.cli import main; assert not main(sys.argv[1:]) and 'torch' not in sys.modules"
     printed = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
-    assert printed.stdout.startswith("Subject 4: a, probability") and "By TreeSHAP" in printed.stdout
+    assert printed.stdout.startswith("Subject 4: a, risk") and "by TreeSHAP" in printed.stdout
     assert main([*arguments, "--plot", str(tmp_path / "why.svg")]) == 0 and (tmp_path / "why.svg").stat().st_size
     assert main([*arguments, "--plot", str(tmp_path / "why.doc")]) == 1 and ".png" in capsys.readouterr().err

@@ -166,7 +166,9 @@ def test_a_wrong_option_gets_one_line(learner, mode, option, message):
     ],
 )
 def test_xgboosts_own_options_are_taken(options):
-    assert fitted_trees(loaders("regression"), rounds=1, **options).predictor().boosters
+    trees = dai.xgb_learner(loaders("regression"), rounds=1, **options)
+    trees.fit()
+    assert trees.predictor().boosters
 
 
 def test_starting_from_a_model_leaves_the_shared_task_alone(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import doctorai as dai
 from doctorai.errors import InputError
 from doctorai.report.page import write_report
-from doctorai.report.tables import Section, cohort_table
+from doctorai.report.tables import Cell, ReportTable, Section
 from doctorai.targets.registry import TARGETS
 from doctorai.targets.target import ANALYSES, Metric, Target, load
 
@@ -41,7 +41,8 @@ def total(assessment):
 
 
 def totals_section(assessment):
-    return Section("Admissions in all", cohort_table(assessment.extra["totals"]))
+    totals = assessment.extra["totals"]
+    return Section("Admissions in all", ReportTable(list(totals), [[Cell(str(total)) for total in totals.iloc[0]]]))
 
 
 def test_a_new_target_brings_its_metrics_verdict_and_section(monkeypatch, tmp_path):

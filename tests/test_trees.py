@@ -27,7 +27,10 @@ def reference(trees, estimator, truths, margins=(None, None, None), **more):
     return predict(test, base_margin=margins[2]), model.best_iteration
 
 
-@pytest.mark.parametrize(("mode", "weight"), [*((mode, None) for mode in LABELS), ("multilabel", "balanced")])
+WITH_ESTIMATOR = [mode for mode in LABELS if mode != "time-to-event"]  # XGBoost has none for discrete hazards
+
+
+@pytest.mark.parametrize(("mode", "weight"), [*((mode, None) for mode in WITH_ESTIMATOR), ("multilabel", "balanced")])
 def test_outcomes_are_bit_identical_to_xgboosts_estimators(mode, weight, tmp_path):
     cohort = outcome_cohort(EVENTS, LABELS[mode], "6h")
     trees = fitted_trees(cohort, rounds=60, patience=3, learning_rate=0.8, scale_pos_weight=weight)

@@ -109,7 +109,7 @@ class CohortLearner:
     def learnt_baselines(self) -> dict[str, Predictor]:
         "The baselines that are fitted to the training patients, by name."
         fit = self.cohort.task.target.fit_baselines
-        return load(fit)(self.cohort) if fit else {}
+        return load(fit)(self.cohort) if fit and self.has_split("train") else {}  # An export holds no patients
 
     def calibrate(self, method: str = "auto") -> None:
         "Fit a calibration and choose a threshold on the validation patients. Further training discards both."

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array, issparse, vstack
 
 from .sampler import MAX_BATCH_STEPS, ordered_batches, training_batches

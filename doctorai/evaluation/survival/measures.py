@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .censoring import CASE, CENSORED, COMPETING, FollowUp
+from .censoring import CASE, COMPETING, FollowUp
 from .pairs import count_pairs
 
 # %% ../../../nbs/evaluation/survival/measures.ipynb #0f4dff22

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
 import safetensors.numpy
 from scipy.optimize import minimize
 from scipy.sparse import csr_matrix, hstack

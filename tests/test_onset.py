@@ -133,6 +133,17 @@ def test_onsets_that_are_built_when_needed_give_the_same(tmp_path, monkeypatch):
     pd.testing.assert_series_equal(figures(cohort), built)
 
 
+@pytest.mark.parametrize("options", [{"epochs": 1}, {"model": "xgboost"}, {"model": "logistic", "cv": 2}], ids=str)
+def test_onsets_that_are_built_when_needed_give_the_same_report(options, tmp_path, monkeypatch):
+    events, tables = dai.synthetic_onsets(300), []
+    for most in (lazy.MOST_ENTRIES, 10):
+        monkeypatch.setattr(lazy, "MOST_ENTRIES", most)
+        dai.train(events, out := tmp_path / str(most), task="onset", log=len, **options)
+        tables.append({file.name: file.read_text("utf-8") for file in (out / "report-files").glob("*.csv")})
+        tables[-1]["evaluated"] = dai.evaluate(out, events, split="all", log=len).metrics.to_json()
+    assert tables[0] == tables[1] and "characteristics.csv" in tables[0]
+
+
 def overlapping_stays(n=80):
     rng, rows = np.random.default_rng(0), []
     for subject in range(n):

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
 
 from .batches.samples import Samples
 from .splits import FOLD, hash_fractions
@@ -43,7 +42,7 @@ class Folds:
         seed: int = 0,
     ) -> "Folds":
         "Folds that depend on the patients and the seed, and not on the order of the rows."
-        if issparse(truth):
+        if hasattr(truth, "tocsr"):  # Sparse, or onsets that are built when needed
             first = truth[:, :MOST_LABELS] > 0
             truth = first @ 2.0 ** np.arange(first.shape[1])
         row, ids = pd.factorize(np.asarray(subject_ids, object))

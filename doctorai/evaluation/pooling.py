@@ -22,6 +22,8 @@ from .predictions import Predictions
 # %% ../../nbs/evaluation/pooling.ipynb #7750ad15
 def with_labels(part: Predictions, labels: list[str]) -> Predictions:
     "The same predictions, laid out for `labels`, which include their own."
+    if hasattr(part.truth, "tocsr"):  # The onsets of a large cohort are built only when needed
+        part = replace(part, truth=part.truth.tocsr())
     if list(part.labels) == labels:
         return part
     place, each = pd.Index(labels).get_indexer(part.labels), part.width // len(part.labels)

@@ -34,7 +34,9 @@ class Durations(Target):
         return ["duration", "event"]
 
     def outcome_facts(self, truth: dict[str, Any], labels: Sequence[str]) -> dict[str, Any]:
-        had, what = ((truth["onsets"] > 0).sum(1) > 0).astype(int), "the outcome" if len(labels) == 1 else "an outcome"
+        onsets, what = truth["onsets"], "the outcome" if len(labels) == 1 else "an outcome"
+        parts = (onsets[start : start + 50_000] for start in range(0, onsets.shape[0], 50_000))  # All may not fit
+        had = np.concatenate([(part > 0).sum(1) > 0 for part in parts]).astype(int)
         group = pd.Categorical.from_codes(had, ["No outcome seen", f"With {what}"], ordered=True)
         return {"group": group, "Follow-up, days": truth["follow_up"].astype(float)}
 

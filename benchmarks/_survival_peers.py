@@ -17,9 +17,9 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.metrics import concordance_index_censored
 from sksurv.util import Surv
 
-from benchmarks.common import SHARED
+from benchmarks._data import data
 
-NAFLD = SHARED / "data" / "prepared" / "nafld.csv.gz"
+NAFLD = "prepared/nafld.csv.gz"
 INDEX = pd.Timestamp("2000-01-01 12:00")
 FOLDS, MONTH = 5, 365.25 / 12
 OUTCOMES = {
@@ -34,13 +34,13 @@ KEPT = Path(gettempdir()) / "doctorai-survival-peers"  # The forests take minute
 
 @cache
 def nafld_events() -> pd.DataFrame:
-    return pd.read_csv(NAFLD, parse_dates=["time"])
+    return pd.read_csv(data(NAFLD), parse_dates=["time"])
 
 
 @cache
 def table_of(name: str) -> pd.DataFrame:
     """A row for each prediction: `id`, `duration`, `event`, and features. pbcseq has a row for each visit."""
-    table = pd.read_csv(SHARED / "data" / "survival" / f"{name}.csv.gz")
+    table = pd.read_csv(data(f"survival/{name}.csv.gz"))
     table["sex"] = (table["sex"].str.upper() == "F").astype(float)
     if name == "pbcseq":
         event = table.pop("status").map({1: "transplant", 2: "death"})

@@ -4,7 +4,6 @@ Accuracy is on the validation patients, over three seeds, with a process for eac
 name them in ABLATIONS, as in ABLATIONS="default,RETAIN,uci" or ABLATIONS="speed,transfer".
 """
 
-import json
 import os
 import pickle
 from collections.abc import Iterator
@@ -21,7 +20,8 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 import doctorai as dai
-from benchmarks.common import SCRATCH, SHARED, Figure, cohort_csv, run_python, timed
+from benchmarks._data import data
+from benchmarks.common import SCRATCH, Figure, cohort_csv, timed, yardstick
 from doctorai.data.events.timeline import MIN_GAP
 from doctorai.paper.commands import sorted_batches, train_epoch
 from doctorai.paper.files import read_patients
@@ -48,7 +48,7 @@ ROWS: dict[str, dict[str, Any]] = {
 @cache
 def events_of(name: str, quick: bool = False) -> pd.DataFrame:
     """A prepared data set without its test patients."""
-    events = dai.read_events(SHARED / "data" / "prepared" / f"{name}.csv.gz").query("split != 'test'")
+    events = dai.read_events(data(f"prepared/{name}.csv.gz")).query("split != 'test'")
     return events[events["subject_id"].cat.codes % 25 == 0] if quick else events
 
 
@@ -124,7 +124,7 @@ def speed(shape: str, quick: bool) -> Figure:
     network, batches = PaperNetwork(len(names), len(names), PaperArchitecture()), sorted_batches(samples, 100)
     loss, optimizer = PaperLoss(network), adadelta(network.parameters())
     seconds = timed(lambda: list(train_epoch(loss, optimizer, samples, batches)), 1 if quick else 3)
-    dense = json.loads(run_python(SHARED / "bench" / "yardstick.py", csv, "dense").output)["dense"]
+    dense = yardstick(csv, "dense")["dense"]
     return Figure(f"paper train, {shape}: one epoch", seconds, "s", f"dense yardstick {dense:.3g} s")
 
 

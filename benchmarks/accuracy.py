@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 import doctorai as dai
-from benchmarks.common import SHARED, Figure
+from benchmarks._data import data
+from benchmarks.common import Figure
 from doctorai.data.batches.samples import batches_of
 from doctorai.data.events.timeline import MIN_GAP
 from doctorai.data.next_visit import next_visit_cohort
@@ -26,7 +27,7 @@ def fitted(cohort, model: str, seed: int = 0):
 
 
 def next_visits(name: str, seeds: int) -> Iterator[Figure]:
-    cohort = next_visit_cohort(SHARED / f"data/prepared/{name}.csv.gz")
+    cohort = next_visit_cohort(data(f"prepared/{name}.csv.gz"))
     for model, n in {"gru": seeds, "xgboost": 1}.items():
         learners, seconds = zip(*(fitted(cohort, model, seed) for seed in range(n)), strict=True)
         yield Figure(f"{name}, {model}: fit and calibrate", np.median(seconds), "s")
@@ -49,7 +50,7 @@ def gap_intervals(learner) -> Figure:
 
 def physionet(folds: int) -> Iterator[Figure]:
     """Death in hospital at 48 hours. Each fold of RecordID % 5 is tested once; a tenth of the rest validates."""
-    folder = SHARED / "data/physionet2012"
+    folder = data("physionet2012")
     events, outcomes = dai.read_events(folder), pd.read_csv(folder / "Outcomes-a.txt")
     ids = outcomes["RecordID"]
     labels = pd.DataFrame({"subject_id": ids, "prediction_time": pd.Timestamp("2000-01-03")})

@@ -1,5 +1,6 @@
 """What all benchmarks share: figures, clocks and the timing cohorts."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-SHARED = Path(__file__).parents[2] / "shared"
 _scratch = TemporaryDirectory(prefix="doctorai-bench-")
 SCRATCH = Path(_scratch.name)
 
@@ -56,10 +56,15 @@ def run_cli(*arguments: object) -> Run:
     return run_python("-m", "doctorai.cli", *arguments)
 
 
+def yardstick(events: Path, *names: str) -> dict[str, float]:
+    """Seconds for an epoch of the "dense", "tuned" and "floor" yardsticks, or of those named."""
+    return json.loads(run_python("-m", "benchmarks._yardstick", events, *names).output)
+
+
 @cache
 def cohort_csv(shape: str, patients: int | None = None, seed: int = 0) -> Path:
     """A timing cohort, "inpatient" or "outpatient"."""
     path = SCRATCH / f"{shape}-{patients}-{seed}.csv"
     size = ["--patients", patients] if patients else []
-    run_python(SHARED / "bench" / "cohorts.py", shape, path, "--seed", seed, *size)
+    run_python("-m", "benchmarks._cohorts", shape, path, "--seed", seed, *size)
     return path

@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.special import expit
 
 import doctorai as dai
-from benchmarks.common import SHARED, Figure, timed
+from benchmarks._data import data
+from benchmarks.common import Figure, timed
 from doctorai.data.batches.samples import batches_of
 from doctorai.explain.importance import global_importance, permutation_importance
 from doctorai.explain.methods import attribute
@@ -108,7 +109,7 @@ def run(quick: bool = False) -> Iterator[Figure]:
 
 def costs() -> Iterator[Figure]:
     for title, path in {"uci": "prepared/uci.csv.gz", "PhysioNet 2012": "physionet2012"}.items():
-        events = dai.read_events(SHARED / "data" / path)
+        events = dai.read_events(data(path))
         dls = dai.next_visit_dls(events) if title == "uci" else dai.outcome_dls(events, "mortality", window="48h")
         learn, trees = dai.gru_learner(dls), dai.xgb_learner(dls)
         with learn.no_bar(), learn.no_logging():

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 import doctorai as dai
-from benchmarks.common import SCRATCH, SHARED, Figure, run_cli, run_python, timed
+from benchmarks._data import data
+from benchmarks.common import SCRATCH, Figure, run_cli, run_python, timed
 from doctorai.data.outcomes import outcome_cohort
 from doctorai.data.splits import hash_fractions
 from doctorai.workflows.settings import Settings
 from doctorai.workflows.train import fit_model
 
-DATA, FOLDS = SHARED / "data" / "physionet2019", 5
+FOLDS = 5
 LABEL_ROWS = """
 import sys, time, numpy as np, pandas as pd
 from doctorai.data.outcomes import outcome_cohort
@@ -53,7 +54,7 @@ def speed(events: pd.DataFrame) -> Iterator[Figure]:
     learn = dai.gru_learner(dai.outcome_dls(events, "sepsis"))
     with learn.no_bar(), learn.no_logging():
         yield Figure("Sepsis, a GRU's epoch with its validation", timed(lambda: learn.fit_one_cycle(2)) / 2, "s", "10")
-    trained = run_cli("train", DATA, "--task", "sepsis", "--out", SCRATCH / "sepsis")
+    trained = run_cli("train", data("physionet2019"), "--task", "sepsis", "--out", SCRATCH / "sepsis")
     yield Figure("doctorai train --task sepsis", trained.seconds, "s", "240")
     yield Figure("doctorai train --task sepsis, peak memory", trained.peak_gb, "GB", "4")
 
@@ -67,6 +68,6 @@ def label_rows(patients: int) -> Iterator[Figure]:
 
 def run(quick: bool) -> Iterator[Figure]:
     yield from label_rows(500 if quick else 5000)
-    events = dai.synthetic_sepsis(1000) if quick else dai.read_events(DATA)
+    events = dai.synthetic_sepsis(1000) if quick else dai.read_events(data("physionet2019"))
     yield from () if quick else speed(events)
     yield from accuracy(events, quick)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import doctorai as dai
-from benchmarks.common import SCRATCH, SHARED, Figure, run_cli, timed
+from benchmarks._data import data
+from benchmarks.common import SCRATCH, Figure, run_cli, timed
 from doctorai.training.registry import MODELS
 from doctorai.workflows.explain import explain_subject
 from doctorai.workflows.predict import predict_to_file
@@ -39,6 +40,6 @@ def run(quick: bool = False) -> Iterator[Figure]:
         getattr(dai, name)
     yield Figure("doctorai --help", timed(partial(run_cli, "--help"), 5), "s")
     yield Figure("doctorai demo", run_cli("demo", "--out", SCRATCH / "demo").seconds, "s")
-    yield from features("MIMIC-III demo", SHARED / "data/mimic3-demo", ["gru"] if quick else list(MODELS))
+    yield from features("MIMIC-III demo", data("mimic3-demo"), ["gru"] if quick else list(MODELS))
     if not quick:
-        yield from features("uci", SHARED / "data/prepared/uci.csv.gz", list(MODELS))
+        yield from features("uci", data("prepared/uci.csv.gz"), list(MODELS))

@@ -13,7 +13,8 @@ from pathlib import Path
 import pandas as pd
 
 import doctorai as dai
-from benchmarks.common import SHARED, Figure, timed
+from benchmarks._data import data
+from benchmarks.common import Figure, timed
 from doctorai.data.extractor import ENTITY_TYPES, Extractor
 from doctorai.sources.synthetic.patients import synthetic_events
 from doctorai.training.neural.learner import default_epochs
@@ -30,7 +31,7 @@ ODD_TEXTS = {
 
 
 def sections() -> pd.Series:
-    return pd.read_csv(SHARED / "data/notes/MTS-Dialog-TrainingSet.csv", keep_default_na=False)["section_text"]
+    return pd.read_csv(data("notes/MTS-Dialog-TrainingSet.csv"), keep_default_na=False)["section_text"]
 
 
 def matched_mentions() -> pd.DataFrame:

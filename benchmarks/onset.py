@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import doctorai as dai
+from benchmarks._data import data
 from benchmarks._survival_peers import (
     FOLDS,
     INDEX,
@@ -140,7 +141,7 @@ def cost(patients: int) -> Iterator[Figure]:
 
 
 def run(quick: bool) -> Iterator[Figure]:
-    command = run_cli("train", NAFLD, "--task", "onset", "--out", SCRATCH / "nafld")
+    command = run_cli("train", data(NAFLD), "--task", "onset", "--out", SCRATCH / "nafld")
     yield Figure("doctorai train nafld.csv.gz --task onset", command.seconds, "s")
     for name in OUTCOMES:
         yield from accuracy(name, 1 if quick else FOLDS)

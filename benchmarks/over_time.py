@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 import doctorai as dai
-from benchmarks.common import SCRATCH, SHARED, Figure, run_python, timed
+from benchmarks._data import data
+from benchmarks.common import SCRATCH, Figure, run_python, timed
 
 
 def hourly_risks(stays: int) -> dict[str, dai.Predictions]:
@@ -26,8 +27,8 @@ def hourly_risks(stays: int) -> dict[str, dai.Predictions]:
 
 
 def run(quick: bool) -> Iterator[Figure]:
-    data = SHARED / "data" / "physionet2019" / ("training_setB.tar.gz" if quick else "")
-    read = run_python("-c", f"import doctorai; doctorai.read_events({str(data)!r})")
+    path = data("physionet2019") / ("training_setB.tar.gz" if quick else "")
+    read = run_python("-c", f"import doctorai; doctorai.read_events({str(path)!r})")
     yield Figure(f"read PhysioNet 2019{', hospital B' * quick}", read.seconds, "s", f"{read.peak_gb:.2f} GB")
     models = hourly_risks(500 if quick else 5000)
     baselines = {"base rate": models.pop("base rate")}

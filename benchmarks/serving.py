@@ -1,6 +1,5 @@
 """A loaded model's answers: for one patient, and for many beside the `tuned` yardstick's model."""
 
-import runpy
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -11,13 +10,13 @@ import torch
 from torch import nn
 
 import doctorai as dai
-from benchmarks.common import SCRATCH, SHARED, Figure, cohort_csv, timed
+from benchmarks._yardstick import BATCH, WIDTH, collate
+from benchmarks.common import SCRATCH, Figure, cohort_csv, timed
 
 
 def tuned_model_seconds(events, n_codes: int) -> tuple[float, float]:
     """The yardstick giving each patient's top 30: building its sorted batches, and running its layers on them."""
-    yardstick = runpy.run_path(str(SHARED / "bench/yardstick.py"))
-    width, size = yardstick["WIDTH"], yardstick["BATCH"]
+    width, size = WIDTH, BATCH
     embed, gru, head = nn.EmbeddingBag(n_codes, width, mode="sum"), nn.GRU(width, width, 2), nn.Linear(width, n_codes)
     began = time.perf_counter()
     subject, code = (events[name].cat.codes.to_numpy(np.int64) for name in ("subject_id", "code"))
@@ -25,7 +24,7 @@ def tuned_model_seconds(events, n_codes: int) -> tuple[float, float]:
     visits = np.split(code % n_codes, visit_starts[1:])
     bounds = np.flatnonzero(np.diff(subject[visit_starts], prepend=-1, append=-1))
     patients = sorted((visits[start:stop] + visits[:1] for start, stop in pairwise(bounds)), key=len)
-    ready = [yardstick["collate"](patients[i : i + size])[:3] for i in range(0, len(patients), size)]
+    ready = [collate(patients[i : i + size])[:3] for i in range(0, len(patients), size)]
 
     @torch.no_grad()
     def score() -> None:

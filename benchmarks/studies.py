@@ -17,10 +17,10 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 import doctorai as dai
 from benchmarks._coverage import coverage
-from benchmarks.common import SCRATCH, SHARED, Figure, run_cli
+from benchmarks._data import data
+from benchmarks.common import SCRATCH, Figure, run_cli
 
-DATA = SHARED / "data"
-UCI = DATA / "uci-diabetes-130"
+UCI = "uci-diabetes-130"
 
 
 def between(low: float, high: float) -> str:
@@ -29,7 +29,9 @@ def between(low: float, high: float) -> str:
 
 def readmission() -> Iterator[Figure]:
     """Within 30 days, without those who died or went to a hospice."""
-    run = run_cli("train", UCI, "--task", "readmission", "--model", "xgboost", "--cv", 5, "--out", SCRATCH / "uci")
+    run = run_cli(
+        "train", data(UCI), "--task", "readmission", "--model", "xgboost", "--cv", 5, "--out", SCRATCH / "uci"
+    )
     for line in json.loads((SCRATCH / "uci/metrics.json").read_text())["comparison"]:
         if line["metric"] == "auroc":
             yield Figure(
@@ -39,7 +41,7 @@ def readmission() -> Iterator[Figure]:
 
 
 def uci_table() -> pd.DataFrame:
-    with ZipFile(UCI / "dataset_diabetes.zip") as archive:
+    with ZipFile(next(data(UCI).glob("*.zip"))) as archive:
         name = next(name for name in archive.namelist() if name.endswith("diabetic_data.csv"))
         table = pd.read_csv(archive.open(name), na_values="?", keep_default_na=False, low_memory=False)
     return table.drop(columns="encounter_id").assign(readmitted=table["readmitted"] == "<30")
@@ -78,7 +80,7 @@ def beside_peers(name: str, table: pd.DataFrame, outcome: str, id: str | None = 
 
 def small_tables() -> Iterator[Figure]:
     """Death, from what was known at the start. For mgus2 also progression, which is rare and hard to foresee."""
-    flchain, mgus2 = (pd.read_csv(DATA / f"survival/{name}.csv.gz") for name in ("flchain", "mgus2"))
+    flchain, mgus2 = (pd.read_csv(data(f"survival/{name}.csv.gz")) for name in ("flchain", "mgus2"))
     yield from beside_peers("flchain", flchain.drop(columns=["futime", "chapter"]), "death")
     mgus2 = mgus2.drop(columns=["id", "ptime", "futime"])
     yield from beside_peers("mgus2", mgus2.drop(columns="pstat"), "death")
@@ -98,7 +100,7 @@ def noise(tables: int) -> Iterator[Figure]:
 
 def new_site() -> Iterator[Figure]:
     """PhysioNet 2012's death in hospital, learnt without the cardiac surgery unit and recalibrated on half of it."""
-    folders = DATA / "physionet2012", DATA / "physionet2012-bc"
+    folders = data("physionet2012"), data("physionet2012-bc")
     events = pd.concat([dai.read_events(folder) for folder in folders], ignore_index=True)
     outcomes = pd.concat([pd.read_csv(file) for folder in folders for file in sorted(folder.glob("Outcomes-*"))])
     labels = pd.DataFrame(

@@ -15,7 +15,7 @@ import pandas as pd
 from .batches.samples import Samples
 from .splits import FOLD, hash_fractions
 from ..errors import InputError
-from ..sources.ids import id_keys
+from ..sources.ids import patient_keys
 
 # %% ../../nbs/data/folds.ipynb #3c1e68a3
 VALID_SHARE = 0.1  # Of the patients that a fit may see
@@ -46,7 +46,7 @@ class Folds:
             first = truth[:, :MOST_LABELS] > 0
             truth = first @ 2.0 ** np.arange(first.shape[1])
         row, ids = pd.factorize(np.asarray(subject_ids, object))
-        patients = pd.Series(truth, dtype=float).groupby(id_keys(ids)[row]).agg(["max", "sum", "size"])
+        patients = pd.Series(truth, dtype=float).groupby(patient_keys(ids)[row]).agg(["max", "sum", "size"])
         if len(patients) < 2 * count:
             raise InputError(f"{len(patients):,} patients are too few for {count} folds; each fold needs two.")
         patients["luck"] = hash_fractions(f"{seed} {key}" for key in patients.index)
@@ -64,7 +64,7 @@ class Folds:
     def of_rows(self, subject_ids: Any) -> np.ndarray:
         "The fold of each row."
         row, ids = pd.factorize(np.asarray(subject_ids, object))
-        return self.fold[pd.Index(self.keys, dtype=object).get_indexer(pd.Index(id_keys(ids), dtype=object))][row]
+        return self.fold[pd.Index(self.keys, dtype=object).get_indexer(pd.Index(patient_keys(ids), dtype=object))][row]
 
     def splits(self, fold: int | None) -> dict[str, str]:
         "Those who do not train the model that holds out this `fold`, or none, and what they are instead."

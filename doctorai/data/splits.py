@@ -17,7 +17,7 @@ import pandas as pd
 
 from .events.timeline import Timeline, time_column
 from ..errors import InputError, examples
-from ..sources.ids import id_keys
+from ..sources.ids import id_keys, patient_keys
 from ..sources.schema import ANCHOR
 
 # %% ../../nbs/data/splits.ipynb #2b76f658
@@ -97,7 +97,7 @@ class SplitRule:
             object.__setattr__(self, "test_from", (moment.tz_convert(None) if moment.tz else moment).isoformat())
 
     def _keys(self, subject_ids: np.ndarray) -> np.ndarray:
-        return id_keys(subject_ids) if self.version > 1 else subject_ids
+        return patient_keys(subject_ids) if self.version > 1 else subject_ids
 
     @property
     def cut_off(self) -> float:
@@ -134,7 +134,7 @@ class SplitRule:
             splits[(splits == "train") & set_aside] = "calibration"
         if self.dealt:
             splits[splits == "train"] = [
-                self.dealt.get(key, "train") for key in id_keys(subject_ids[splits == "train"])
+                self.dealt.get(key, "train") for key in patient_keys(subject_ids[splits == "train"])
             ]
         return splits
 

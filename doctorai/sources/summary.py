@@ -16,6 +16,7 @@ import pandas as pd
 from ..errors import InputError, examples
 from .account import Account
 from .codes import describe_codes
+from .ids import STAY
 from .read import read_events
 from doctorai.sources.schema import (
     BIRTH,
@@ -56,7 +57,7 @@ class EventSummary:
 
     attrs: dict[str, Any] = field(default_factory=dict)  # The event table's
     codes: Counter[str] = field(default_factory=Counter)  # Events, by code
-    subjects: dict[str, str | None] = field(default_factory=dict)  # Each patient's split, if given
+    subjects: dict[str, str | None] = field(default_factory=dict)  # Each subject's split, if given
     period: tuple[pd.Timestamp, pd.Timestamp] | None = None  # Births aside; None without dates
     saved_as: str | None = None  # The prepared file's name
 
@@ -73,8 +74,11 @@ class EventSummary:
 
     @property
     def patients(self) -> int:
-        "How many subjects have any event."
-        return len(self.subjects)
+        "How many patients have any event."
+        return len(self._splits())
+
+    def _splits(self) -> dict[str, str | None]:
+        return {subject.partition(STAY)[0]: split for subject, split in self.subjects.items()}
 
     def table(self) -> pd.DataFrame:
         "For each kind of event: how many there are, their different codes, and the most common."
@@ -89,7 +93,7 @@ class EventSummary:
         source = self.attrs.get("source", "an event table")
         lines.append(f"Read {source}" + " (synthetic: no real patients)" * bool(self.attrs.get("synthetic")))
         lines.append(f"{_counted(self.patients, 'patient')}, {_counted(self.codes.total(), 'event')}, {period}")
-        if None not in (splits := Counter(self.subjects.values())):
+        if None not in (splits := Counter(self._splits().values())):
             lines.append("Patients by split: " + ", ".join(f"{splits[name]:,} {name}" for name in SPLITS))
         stays = {
             "Hospital stays": table["events"].get(HOSPITAL_ADMISSION),

@@ -19,7 +19,7 @@ from ..events.timeline import DAY, Timeline
 from ..layout import Layout, Steps, named_values
 from ..vocabulary import look_up, owners
 from ...errors import InputError, examples
-from ...sources.schema import BIRTH
+from ...sources.schema import BIRTH, HOSPITAL
 
 # %% ../../../nbs/data/questions/needs.ipynb #96502330
 EVENTS, BIRTHS, NOTES, MEASUREMENTS = (
@@ -76,7 +76,7 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
         groups_times = (timeline.time[steps.rows] != times).sum() > len(steps.rows) / 20
         yield Presence("column visit_id", has_id, ~has_id & needs_id, 0.5 if groups_times else -1)
     is_flag = timeline.is_fact & (look_up(layout.flags, timeline.code_names.tolist()) >= 0)[timeline.code]
-    for kind in layout.code_kinds:
+    for kind in (kind for kind in layout.code_kinds if kind != HOSPITAL):  # No hospital reads as a new one does
         is_its, flags = timeline.is_kind(kind), [flag for flag in layout.flags if flag.startswith(f"{kind}//")]
         name = f"fact such as {examples(flags, 2)}" if flags else f"{kind}// codes"
         counts = is_flag if kind.upper() in ("SEX", "GENDER") else timeline.is_fact  # A new unit or hospital is fine

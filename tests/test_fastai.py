@@ -1,5 +1,6 @@
 """fastai's calls on every kind of target."""
 
+import gc
 import inspect
 import subprocess
 import sys
@@ -238,8 +239,10 @@ def test_a_module_that_looks_ahead_is_refused(starts_blind):
         def forward(self, batch):
             return self.out(dai.unpad(self.rnn(batch["x"])[0], batch))
 
+    learn, state = dai.network_learner(dls, BothWays()), torch.get_rng_state()
     with pytest.raises(dai.InputError, match=r"^BothWays looks ahead"):
-        fit(dai.network_learner(dls, BothWays()), 1)
+        fit(learn, 1)
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -300,6 +303,20 @@ def test_an_interrupted_epoch_leaves_nothing_switched_on():
     assert not torch.is_autocast_enabled("cpu") and torch.get_float32_matmul_precision() == "highest"
     assert torch.equal(torch.get_rng_state(), state) and not learn.model.embedding._forward_hooks
     assert same_weights(fit(learner()).model, trained("binary").model)
+
+
+@pytest.mark.parametrize("event", ["before_epoch", "before_train", "after_batch", "after_train", "before_validate"])
+def test_a_failed_fit_does_not_reseed_a_later_one_when_it_is_collected(event):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    failed, state = learner(), torch.get_rng_state()
+    with pytest.raises(KeyboardInterrupt):
+        fit(failed, cbs=Callback(**{event: stop}))
+    assert torch.equal(torch.get_rng_state(), state)
+    del failed
+    collect = Callback(after_batch=lambda cb: gc.collect() if cb.iter == 3 else None)
+    assert same_weights(fit(learner(), cbs=collect).model, trained("binary").model)
 
 
 def test_a_loader_of_another_task_or_without_answers_is_refused():

@@ -135,13 +135,23 @@ class CarefulLearner(Learner):
         was_swapped = type(cb) is fp16.MixedPrecision
         return super().remove_cb(fp16.MixedPrecision if was_swapped else cb)
 
-    def all_batches(self) -> None:
-        try:
-            super().all_batches()
-        finally:
-            for each in self.cbs:
-                if isinstance(each, Undoing):
-                    each.undo.close()
+    def fit(
+        self,
+        n_epoch: int,
+        lr: Any = None,
+        wd: Any = None,
+        cbs: Any = None,
+        reset_opt: bool = False,
+        start_epoch: int = 0,
+    ) -> None:
+        "fastai's `fit`. However it ends, nothing is left switched on."
+        with self.added_cbs(cbs):
+            try:
+                super().fit(n_epoch, lr, wd, None, reset_opt, start_epoch)
+            finally:
+                for each in reversed(self.cbs):
+                    if isinstance(each, Undoing):
+                        each.undo.close()
 
     def validation_context(self, cbs: Any = None, inner: bool = False) -> Any:
         of_epochs = (

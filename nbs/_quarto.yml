@@ -62,6 +62,7 @@ website:
               - {section: cells, contents: sources/cells/*}
               - {section: files, contents: sources/files/*}
               - {section: formats, contents: sources/formats/*}
+              - {section: eICU, contents: sources/formats/eicu/*}
               - {section: synthetic, contents: sources/synthetic/*}
           - {section: targets, contents: targets/*}
           - section: data

@@ -12,10 +12,12 @@ import pytest
 from doctorai.errors import InputError
 from doctorai.sources.cells.conventions import Conventions
 from doctorai.sources.examples import write_example
+from doctorai.sources.ids import STAY
 from doctorai.sources.read import SOURCES, available_kinds, kinds_among, read_events
 
-SUBJECTS = {"subject_id", "person_id", "patient", "patient_nbr", "desynpuf_id", "recordid"}
+SUBJECTS = {"subject_id", "person_id", "patient", "patient_nbr", "desynpuf_id", "recordid", "uniquepid"}
 VISITS = {"hadm_id", "visit_occurrence_id", "encounter", "encounter_id", "clm_id"}
+VISITS |= {"patientunitstayid", "patienthealthsystemstayid"}
 WITH_IDS = [source for source in SOURCES if source != "physionet2019"]  # Its files have no column of ids
 TABULAR = [source for source in WITH_IDS if source != "physionet2012"]
 
@@ -79,7 +81,9 @@ def plain(events):
     "Events as sorted text, with ids as numbers."
     events = events.astype(str).fillna("")
     for name in ("subject_id", "visit_id"):
-        events[name] = events[name].map(lambda id_: str(int(float(id_))) if id_[:1].isdigit() else id_)
+        events[name] = events[name].map(
+            lambda id_: str(int(float(id_))) if id_[:1].isdigit() and STAY not in id_ else id_
+        )
     return sorted(map(tuple, events.to_numpy()))
 
 
@@ -141,7 +145,7 @@ def test_respelt_ids_and_missing_values_change_nothing(tmp_path, source):
 def test_a_patient_reads_alone_as_among_others(tmp_path, source):
     folder = generated(source, tmp_path)
     events = read_events(folder, kinds="all")
-    subject = events.subject_id.value_counts().index[0]
+    subject = events.subject_id.value_counts().index[0].partition(STAY)[0]
     for file in tables_in(folder):
         header, rows = load(file)
         if (file.parent.name == "set-a" or file.suffix == ".psv") and file.stem != subject:
@@ -149,7 +153,7 @@ def test_a_patient_reads_alone_as_among_others(tmp_path, source):
         for place in id_columns(file, header, SUBJECTS):
             save(file, header, [row for row in rows if row[place] == subject])
     alone = read_events(folder, kinds="all", conventions=Conventions.of(events))
-    assert plain(alone) == plain(events[events.subject_id == subject])
+    assert plain(alone) == plain(events[events.subject_id.str.split(STAY).str[0] == subject])
 
 
 @pytest.mark.parametrize("source", TABULAR)
@@ -390,7 +394,7 @@ def test_mimics_own_units_stay(tmp_path):
     assert {"LAB//5//N/A", "LAB//5//.", "LAB//5//UNK"} <= set(read_events(folder, kinds="labs").code)
 
 
-@pytest.mark.parametrize("name", ["mimic3-demo", "mimic4-demo", "mimic4-demo-omop", "synthea-100"])
+@pytest.mark.parametrize("name", ["mimic3-demo", "mimic4-demo", "mimic4-demo-omop", "synthea-100", "eicu-demo"])
 def test_the_open_data_adds_up(shared_data, name):
     events = read_events(shared_data / name)
     files = [file for file in (shared_data / name).rglob("*.csv*") if file.name not in listed(events)]

@@ -15,6 +15,7 @@ import pytest
 from doctorai.errors import InputError
 from doctorai.sources.download import DOWNLOADS, download
 from doctorai.sources.examples import write_example
+from doctorai.sources.ids import patient_keys
 from doctorai.sources.read import SOURCES, available_kinds, read_events
 from doctorai.sources.summary import describe_events, plot_timeline
 from doctorai.workflows.prepare import prepare
@@ -59,7 +60,7 @@ def test_a_prepared_file_reads_back_the_same(tmp_path, source, name):
     again = read_events(tmp_path / name)
     pd.testing.assert_frame_equal(again, events)
     assert again.attrs == events.attrs and str(summary).startswith(str(describe_events(events)))
-    assert summary.patients == events.subject_id.nunique() and summary.table().events.sum() == len(events)
+    assert summary.patients == len(set(patient_keys(events.subject_id))) and summary.table().events.sum() == len(events)
 
 
 def test_prepare_loses_nothing(tmp_path):
@@ -184,6 +185,7 @@ OPEN_DATA = {  # Patients, diagnoses, hospital stays, deaths in hospital and ICU
     "mimic4-demo": (100, 4506, 275, 15, 140),
     "mimic4-demo-meds": (100, 4506, 275, 15, 140),
     "mimic4-demo-omop": (100, 16_441, None, None, None),
+    "eicu-demo": (1841, None, 2174, 182, 2520),
     "physionet2012": (4000, 0, 4000, 554, 4000),
     "uci-diabetes-130": (71_518, None, 101_766, None, 0),
 }

@@ -23,6 +23,15 @@ def _stay(facts: dict[str, float], *hours: dict[str, float]) -> str:
     return "\n".join(map("|".join, [_HOURLY.split(), *rows]))
 
 
+_UNIT_STAYS = " " * 12 + (
+    "patientunitstayid,patienthealthsystemstayid,uniquepid,gender,age,ethnicity,hospitalid,unittype,unitadmitsource,"
+    "admissionweight,hospitaladmitoffset,hospitaldischargeoffset,hospitaldischargestatus,unitdischargeoffset,"
+    "unitdischargestatus"
+)
+_NURSES_CHART = " " * 12 + (
+    "patientunitstayid,nursingchartoffset,nursingchartentryoffset,nursingchartcelltypevallabel,"
+    "nursingchartcelltypevalname,nursingchartvalue"
+)
 _FILES = {
     "mimic3": {
         "PATIENTS.csv": """
@@ -147,6 +156,41 @@ _FILES = {
             {"ICULOS": 4},
             {"ICULOS": 5, "HR": 68, "Glucose": 110},
         ),
+    },
+    "eicu": {
+        "patient.csv": _UNIT_STAYS
+        + """
+            101,10,002-1,Female,> 89,Caucasian,59,MICU,Floor,61.5,-60,7200,Alive,1500,Alive
+            102,10,002-1,Female,> 89,Caucasian,59,SICU,Floor,,-2940,4320,Alive,1440,Alive
+            103,11,002-1,Female,89,Caucasian,68,MICU,Floor,64,-5,3100,Expired,3000,Expired
+            104,20,002-2,Male,58,Hispanic,68,MICU,Operating Room,90,-300,5000,Alive,2000,Alive""",
+        "hospital.csv": """
+            hospitalid,numbedscategory,teachingstatus,region
+            59,<100,f,Midwest
+            68,250 - 499,t,South""",
+        "diagnosis.csv": """
+            patientunitstayid,diagnosisoffset,diagnosisstring,icd9code
+            101,30,cardiovascular|shock / hypotension|sepsis,"038.9, A41.9"
+            102,45,neurologic|post-neurosurgery|post craniotomy,
+            104,20,renal|electrolyte imbalance|hyponatremia,"276.1, E87.1\"""",
+        "medication.csv": """
+            patientunitstayid,drugorderoffset,drugstartoffset,drugordercancelled,drugname,drughiclseqno
+            101,40,15,No,Vancomycin,10093
+            103,10,120,No,,2810
+            104,60,90,Yes,Warfarin,2812""",
+        "lab.csv": """
+            patientunitstayid,labresultoffset,labname,labresult,labmeasurenamesystem,labresultrevisedoffset
+            101,10,lactate,3.1,mmol/L,55
+            102,10,WBC x 1000,14.3,K/mcL,70
+            104,-30,sodium,128,mmol/L,5""",
+        "vitalPeriodic.csv": """
+            patientunitstayid,observationoffset,temperature,sao2,heartrate,cvp
+            101,5,,94,112,
+            103,5,37,99,80,9""",
+        "nurseCharting.csv": _NURSES_CHART
+        + """
+            101,0,25,Temperature,Temperature (F),98.6
+            104,0,40,Glasgow coma score,Motor,6""",
     },
     "uci": {
         "diabetic_data.csv": """

@@ -20,6 +20,7 @@ from .files.parts import split_folders
 from .formats.dataset import Dataset
 from .formats.declarations import KINDS
 from .formats.desynpuf import DESYNPUF
+from .formats.eicu.source import EICU
 from .formats.meds import MEDS
 from .formats.mimic import MIMIC3, MIMIC4
 from .formats.omop import OMOP
@@ -34,7 +35,8 @@ from .tables import Data, File, are_parts, find_files, open_tables
 
 # %% ../../nbs/sources/read.ipynb #46f44508
 SOURCES = {
-    source.name: source for source in (MIMIC3, MIMIC4, MEDS, OMOP, SYNTHEA, PHYSIONET2012, PHYSIONET2019, UCI, DESYNPUF)
+    source.name: source
+    for source in (MIMIC3, MIMIC4, EICU, MEDS, OMOP, SYNTHEA, PHYSIONET2012, PHYSIONET2019, UCI, DESYNPUF)
 }
 PLAIN = "table"
 

@@ -116,7 +116,7 @@ class Reader:
         layout, fates, first_row = self.data.source.tables[table], _Fates(len(rows)), self.account.rows_read
         self.account.rows_read += len(rows)
         if self.account.subjects is not None:
-            self.account.subjects.update(ids(rows, layout.subject).categories.tolist())
+            self.account.subjects.update(self._subjects(table, rows).categories.tolist())
         if self.rules_of[table] > 1:  # Otherwise only the rows that the rule takes are checked, which may be few
             self._check_ids(table, rows)
         for priority, rule in enumerate(self.rules):
@@ -137,6 +137,10 @@ class Reader:
             counts = {why: rest.sum()} if isinstance(why, str) else why(rows, self.data)[rest].value_counts()
             for reason, count in counts.items():
                 self.account.left_out[f"{table}: {reason}"] += int(count)
+
+    def _subjects(self, table: str, rows: Rows) -> pd.Categorical:
+        source = self.data.source
+        return source.subject(rows, self.data) if source.subject else ids(rows, source.tables[table].subject)
 
     def _check_ids(self, table: str, rows: Rows) -> None:
         layout = self.data.source.tables[table]
@@ -163,15 +167,21 @@ class Reader:
             self._check_ids(rule.table, rows)
         fields = {"code": rule.code, clock: rule.time, "split": self.split, "description": rule.description}
         events: dict[str, Any] = {name: field(rows, data) for name, field in {**fields, **rule.values}.items() if field}
-        events["subject_id"] = ids(rows, layout.subject)
-        required = {"subject_id": "no subject id", "split": "subject in no split"}
+        events["subject_id"] = self._subjects(rule.table, rows)
+        unjoined = f", or no such row in {rule.needs[0]}" if rule.needs else ""
+        required = {
+            "subject_id": "no subject id" + unjoined * bool(data.source.subject),
+            "split": "subject in no split",
+        }
         if not rule.once:
             required["code"] = "no code"
         elif order := rule.first_by or rule.time:
             events["order"] = order(rows, data)
         if rule.time and not rule.time_may_be_unknown:
-            required[clock] = f"no time, or no such row in {rule.needs[0]}" if rule.needs else "no time"
-        if rule.time and layout.visit and not rule.once:
+            required[clock] = "no time" + unjoined
+        if rule.time and data.source.visit and not rule.once:
+            events["visit_id"] = data.source.visit(rows, data)
+        elif rule.time and layout.visit and not rule.once:
             events["visit_id"] = without(ids(rows, layout.visit), layout.no_visit)
         with_stand_in = places[rows.has_stand_in()]
         for name, reason in required.items():

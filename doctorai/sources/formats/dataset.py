@@ -125,9 +125,10 @@ class Dataset:
         if (table, key, value) not in self._remembered:
             self._remembered[table, key, value] = self._index(table, key, value)
         index, values = self._remembered[table, key, value]
-        places = per_row(index.get_indexer(keys.categories.astype(object)), keys, -1)
-        found = pd.api.extensions.take(values, places, allow_fill=True)
-        return found if isinstance(found, np.ndarray) else categorical(found, np.arange(len(found)))
+        places = index.get_indexer(keys.categories.astype(object))
+        if isinstance(values, np.ndarray):
+            return pd.api.extensions.take(values, per_row(places, keys, -1), allow_fill=True)
+        return categorical(values.take(places, allow_fill=True), keys.codes)
 
     def _index(self, table: str, key: str, value: Field) -> tuple[pd.Index, Any]:
         # A chunk without rows gives the value's type even if the table is absent.

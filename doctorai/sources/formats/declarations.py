@@ -90,3 +90,5 @@ class Source:
     split: Callable[[Context], Field | None] | None = None  # Finds how rows get their split, if they have one
     synthetic: bool = False
     shifted: bool | Callable[[Context], bool] = False  # Whether each patient's dates are moved by a secret amount
+    subject: Field | None = None  # Each row's subject, where the tables name only a stay
+    visit: Field | None = None  # Likewise its visit

@@ -87,7 +87,8 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'doctorai' has no attribute {name!r}")
-    return getattr(import_module(f"doctorai.{_MODULES[name]}"), name)
+    with import_module("doctorai.cores").waiting_briefly():
+        return getattr(import_module(f"doctorai.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

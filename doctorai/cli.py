@@ -17,6 +17,7 @@ from importlib import import_module
 from typing import Any
 
 import doctorai
+from .cores import waiting_briefly
 from .data.tasks import TASKS
 from .errors import InputError, Parser
 from .training.registry import MODELS
@@ -70,7 +71,7 @@ def _add_data(parser: argparse.ArgumentParser, optional: bool = True) -> None:
 def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the model, metrics.json and report.html")
-    add("--model", choices=MODELS, help="(gru; for sepsis, xgboost)")
+    add("--model", choices=MODELS, help="(ensemble for outcomes; gru for next visits and onsets)")
     add("--task", choices=TASKS, help="what to predict (next-visit)")
     add("--labels", metavar="FILE", help="or predict the outcome in this label table")
     add("--epochs", type=int, metavar="N", help="(chosen from the size of the cohort)")
@@ -219,7 +220,7 @@ def _stopping_cleanly() -> Iterator[None]:
 def main(argv: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status. A mistake in the input gets one line."
     try:
-        with _stopping_cleanly():
+        with _stopping_cleanly(), waiting_briefly():
             _run(list(sys.argv[1:] if argv is None else argv))
     except (InputError, OSError) as error:
         print(f"doctorai: {error}", file=sys.stderr)

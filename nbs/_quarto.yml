@@ -95,6 +95,7 @@ website:
           - {section: workflows, contents: workflows/*}
           - {section: paper, contents: paper/*}
           - cli.ipynb
+          - cores.ipynb
           - errors.ipynb
           - files.ipynb
           - style.ipynb

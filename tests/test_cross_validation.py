@@ -18,7 +18,7 @@ QUICK = {"model": "xgboost", "set": {"rounds": 3}}
 
 @pytest.fixture(autouse=True)
 def one_process(monkeypatch):
-    monkeypatch.setattr(cross_validation, "allowed_cores", lambda: 1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 def patients(n=300, seed=0):
@@ -74,7 +74,7 @@ def test_the_figures_are_those_of_the_pooled_predictions_at_each_folds_threshold
 
 def test_the_result_is_the_same_in_two_processes(monkeypatch):
     alone = validated(patients(), **QUICK)
-    monkeypatch.setattr(cross_validation, "allowed_cores", lambda: 2)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     pd.testing.assert_series_equal(risks(validated(patients(), **QUICK)), risks(alone), check_exact=True)
 
 

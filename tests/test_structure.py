@@ -12,7 +12,7 @@ import pytest
 import doctorai
 from doctorai.targets.registry import TARGETS
 
-ORDER = ["errors", "files", "style", "sources", "targets", "data", "models", "evaluation", "training"]
+ORDER = ["cores", "errors", "files", "style", "sources", "targets", "data", "models", "evaluation", "training"]
 ORDER += ["explain", "report", "workflows", "paper", "cli"]
 BARRED = {
     "sources": {"torch", "fastai", "xgboost"},

@@ -17,6 +17,7 @@ class TaskKind(NamedTuple):
     path: str
     choices: tuple[str, ...]  # Of `--task`
     options: dict[str, Any]  # The `Settings` that only some tasks take, with their defaults
+    model: str = "gru"  # The default: the one that did best on validation patients
 
     def load(self) -> Any:
         "The class."
@@ -33,12 +34,14 @@ TASK_KINDS = {  # By the `name` that a task is saved with
         "outcomes:OutcomeTask",
         ("mortality", "icu-mortality", "los-3", "los-7", "readmission", "sepsis"),
         {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None, "every": None} | _BESIDE,
+        "ensemble",
     ),
     "table": TaskKind(
         "a cohort table, with --outcome",
         "table.task:TableTask",
         (),
         dict.fromkeys(["outcome", "id", "duration", "duration_unit", "horizon"]) | {"ignore": ()} | _BESIDE,
+        "ensemble",
     ),
     "onset": TaskKind(
         "onsets",

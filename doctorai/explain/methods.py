@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['AGE', 'GAP', 'LENGTH', 'KINDS', 'NO_STEP', 'KEY', 'names_of', 'inputs_of', 'Attribution', 'attribution_of',
-           'with_choices_merged', 'choose_method', 'attribute', 'members', 'mixed']
+           'with_choices_merged', 'choose_method', 'method_name', 'attribute', 'members', 'mixed']
 
 # %% ../../nbs/explain/methods.ipynb #aad67e11
 from typing import Any, NamedTuple, cast
@@ -101,9 +101,17 @@ def with_choices_merged(found: Attribution, task: Task) -> Attribution:
 def choose_method(predictor: Predictor, method: str | None) -> str:
     "`method` if it can explain the model, or else the default for None."
     possible = explainers_of(predictor)
+    of_members = (each for member in getattr(predictor, "members", ()) for each in explainers_of(member))
+    possible = (*possible, *dict.fromkeys(each for each in of_members if METHODS[each].baseline))
     if method is not None and method not in possible:
         raise InputError(f"Method {method!r} cannot explain this model; choose from {', '.join(possible)}.")
     return method or possible[0]
+
+
+def method_name(predictor: Predictor, method: str) -> str:
+    "As a reader is told it."
+    own = explainers_of(predictor)
+    return METHODS[method].name if method in own else f"{METHODS[own[0]].name}, with {METHODS[method].name}"
 
 
 def attribute(
@@ -114,8 +122,11 @@ def attribute(
     rough: bool = False,  # Take integrals at few points, which is enough for an average over patients
 ) -> Attribution:
     "Each sample's prediction, shared out over its inputs."
-    way = METHODS[choose_method(predictor, method)]
-    found = load(way.function)(predictor, samples, labels, *way.roughly if rough else ())
+    way = METHODS[method := choose_method(predictor, method)]
+    if isinstance(predictor, EnsemblePredictor):
+        found = members(predictor, samples, labels, rough, method)
+    else:
+        found = load(way.function)(predictor, samples, labels, *way.roughly if rough else ())
     return with_choices_merged(found, cast(Any, predictor).task)
 
 # %% ../../nbs/explain/methods.ipynb #9e624b38
@@ -126,9 +137,15 @@ def _slope(start: np.ndarray, end: np.ndarray) -> np.ndarray:
     return expit(high) * expit(-low) * -np.expm1(-width) / width
 
 
-def members(predictor: EnsemblePredictor, samples: Samples, labels: np.ndarray, rough: bool = False) -> Attribution:
-    "The members' contributions, each by its default method, as the ensemble's."
-    return mixed(predictor, [attribute(member, samples, labels, rough=rough) for member in predictor.members])
+def members(
+    predictor: EnsemblePredictor, samples: Samples, labels: np.ndarray, rough: bool = False, method: str | None = None
+) -> Attribution:
+    "The members' contributions as the ensemble's: by `method` for those that have it, and otherwise by their default."
+    ways = [method if method in explainers_of(member) else None for member in predictor.members]
+    return mixed(
+        predictor,
+        [attribute(each, samples, labels, way, rough) for each, way in zip(predictor.members, ways, strict=True)],
+    )
 
 
 def mixed(predictor: EnsemblePredictor, found: list[Attribution]) -> Attribution:

@@ -20,12 +20,12 @@ from ..errors import InputError, examples
 from ..evaluation.survival.risks import horizon_text
 from .effects import start_and_slope
 from .importance import at_one_horizon, has_had, labels_to_explain
-from .methods import NO_STEP, attribute, choose_method
+from .methods import NO_STEP, attribute, choose_method, method_name
 from .naming import named_inputs
 from ..sources.ids import id_key, keyed
 from ..sources.labels import read_labels
 from ..training.model import Model
-from ..training.registry import METHODS
+from ..training.registry import METHODS, explainers_of
 from ..training.saving import model_of
 
 # %% ../../nbs/explain/prediction.ipynb #bc7d2d0d
@@ -170,14 +170,14 @@ def explain_prediction(
         "description": model.descriptions[position[0]],
         "prediction": prediction,
         "horizon_days": model.task.horizons[0] if model.task.horizons else None,
-        "method": METHODS[method].name,
+        "method": method_name(model.predictor, method),
         "unit": model.task.target.unit,
         "is_additive": is_additive,
         "start": start,
         "effect_scale": scale,
         "unexplained": scale * (prediction - start) - float(table["effect"].sum()),
         "baseline": float(baseline[0]),
-        "baseline_is": METHODS[method].baseline,
+        "baseline_is": METHODS[method if method in explainers_of(model.predictor) else "members"].baseline,
         "output": float(output[0]),
         "residual": float(output[0] - baseline[0] - table["contribution"].sum()),
         "steps": int(sample.lengths[0]),

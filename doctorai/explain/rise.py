@@ -25,6 +25,7 @@ from doctorai.explain.methods import (
     attribute,
     choose_method,
     inputs_of,
+    method_name,
     mixed,
 )
 from .prediction import Questions, label_of, questions_of, step_name
@@ -32,7 +33,7 @@ from ..sources.schema import DEATH, SEPSIS_ONSET
 from ..training.ensemble import EnsemblePredictor
 from ..training.model import Model
 from ..training.predictor import Predictor
-from ..training.registry import METHODS
+from ..training.registry import METHODS, explainers_of
 from ..training.saving import model_of
 
 # %% ../../nbs/explain/rise.ipynb #d0337786
@@ -81,7 +82,13 @@ TIME_PASSING = "time passing"
 def _change(predictor: Predictor, pair: Samples, label: int, method: str | None = None) -> Attribution:
     "One sample, whose baseline is the first of the `pair` and whose output is the second."
     if isinstance(predictor, EnsemblePredictor):
-        return mixed(predictor, [_change(member, pair, label) for member in predictor.members])
+        return mixed(
+            predictor,
+            [
+                _change(each, pair, label, method if method in explainers_of(each) else None)
+                for each in predictor.members
+            ],
+        )
     table, baseline, output = attribute(predictor, pair, np.full(2, label), method)
     signed = table.assign(contribution=table["contribution"] * (2 * table["sample"] - 1))
     passing = pd.DataFrame({"kind": "timing", "feature": TIME_PASSING, "contribution": np.diff(baseline)})
@@ -149,7 +156,7 @@ def explain_rise(
         "prediction_time": pair.about[asked.clock].iloc[1],
         "before": before,
         "prediction": after,
-        "method": METHODS[method].name,
+        "method": method_name(model.predictor, method),
         "is_additive": True,
         "baseline": float(baseline[0]),
         "output": float(output[0]),

@@ -8,17 +8,20 @@ __all__ = ['PRIOR_PATIENTS', 'EnsemblePredictor', 'EnsembleLearner', 'ensemble_l
 # %% ../../nbs/training/ensemble.ipynb #2f2b2cb5
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
 
+from ..cores import in_threads
 from ..data.batches.samples import Batch
 from ..data.cohort import Cohort, Task
 from ..errors import InputError
 from ..evaluation.predictions import chunk_rows
+from .distributed import world_size
 from .learner import CohortLearner
 from .predictor import Predictor, State, joint_state, load_each
-from .registry import MODELS, Run
+from .registry import MODELS, Run, load
 
 # %% ../../nbs/training/ensemble.ipynb #d0ea7db0
 def _rechunked(chunks: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
@@ -129,12 +132,15 @@ def ensemble_learner(
 
 
 def fit_ensemble(cohort: Cohort, run: Run) -> EnsembleLearner:
-    "As `doctorai train` fits it: a GRU where there is a history, trees, and for outcomes a regression."
+    "As `doctorai train` fits it: a GRU where there is a history, trees, and for outcomes a regression, side by side."
     wants_network = cohort.task.has_history or run.settings.epochs or run.settings.init
     names = [name for name in cohort.task.target.members if wants_network or not MODELS[name].network]
     if odd := [name for name in run.settings.set or () if name.partition(".")[0] not in names]:
         raise InputError(f"--set {odd[0]} names none of {', '.join(names)}; write it as in xgboost.max_depth=3.")
-    members = {name: run._replace(model=name).fit(cohort) for name in names}
+    for name in names:
+        load(MODELS[name].fit)  # Libraries are loaded by one thread
+    jobs = [partial(run._replace(model=name).fit, cohort) for name in names]
+    members = dict(zip(names, in_threads(jobs) if world_size() == 1 else [job() for job in jobs], strict=True))
     ensemble = ensemble_learner(list(members.values()))
     ensemble.by_name = members
     return ensemble

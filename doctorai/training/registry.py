@@ -11,12 +11,14 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from ..cores import allowed_cores, on_cores, waiting_briefly
 from ..errors import InputError
 
 # %% ../../nbs/training/registry.ipynb #880af654
 def load(path: str) -> Any:
     "What `module:name` refers to, within doctorai."
-    return resolve_name(f"doctorai.{path}")
+    with waiting_briefly():
+        return resolve_name(f"doctorai.{path}")
 
 
 class Method(NamedTuple):
@@ -165,8 +167,10 @@ class Run(NamedTuple):
         kind = model_kind(self.model, cohort.task.mode)
         if self.settings.tune and kind.space and self.trial is None:
             return load("training.tuning:fit_tuned")(cohort, self)
+        fit = load(kind.fit)
         try:
-            return load(kind.fit)(cohort, self)
+            with on_cores(allowed_cores()):
+                return fit(cohort, self)
         except (TypeError, ValueError, RuntimeError) as error:  # Each library checks its own values, in its own way
             if isinstance(error, InputError) or not self.settings.set:
                 raise

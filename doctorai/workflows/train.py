@@ -9,12 +9,14 @@ __all__ = ['ENOUGH_EVENTS', 'train']
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
 import pandas as pd
 
+from ..cores import allowed_cores, in_processes
 from ..data.cohort import Cohort
 from ..data.onset.diseases import names_a_file
 from ..data.storage import load_cohort, save_cohort
@@ -68,16 +70,13 @@ def _cohort(data: Any, settings: Settings, reading: Reading) -> Cohort:
     return cohort
 
 
-def _saved_cohort(data: Any, settings: Settings, reading: Reading) -> Cohort | None:
-    if not is_saved_cohort(data):
-        settings.refuse_unused(settings.task_kind)
-        return None
+def _refuse_unused(saved: Cohort | None, data: Any, settings: Settings, reading: Reading) -> None:
+    if saved is None:
+        return settings.refuse_unused(settings.task_kind)
     given = [*_recorded(settings), *(name for name, value in vars(reading).items() if value)]
     if fixed := [name for name in given if name not in FITTING]:
         raise InputError(f"{data} is a prepared cohort, so --{fixed[0]} is already settled; leave it out.")
-    cohort = load_cohort(data)
-    settings.refuse_unused(TASK_KINDS[cohort.task.name])
-    return cohort
+    return settings.refuse_unused(TASK_KINDS[saved.task.name])
 
 # %% ../../nbs/workflows/train.ipynb #454b6da6
 @options_of(Settings, Reading)
@@ -91,8 +90,13 @@ def train(
     **options: Any,  # Fields of `Settings` and of `Reading`
 ) -> Assessment | None:
     "What `doctorai train` does. It returns None if the run had finished before, and on ranks other than the first."
-    (settings, reading), out, log = settings_of(options), Path(out).expanduser(), (lambda line: None) if rank() else log
-    progress, cohort = Progress(out, _recorded(settings)), _saved_cohort(data, settings, reading)
+    out, log = Path(out).expanduser(), (lambda line: None) if rank() else log
+    cohort = load_cohort(data) if is_saved_cohort(data) else None
+    if cohort is not None and not options.get("model"):
+        options = options | {"model": TASK_KINDS[cohort.task.name].model}
+    settings, reading = settings_of(options)
+    _refuse_unused(cohort, data, settings, reading)
+    progress = Progress(out, _recorded(settings))
     with ExitStack() as held:
         from_first_rank(lambda: held.enter_context(in_use(out)))
         if from_first_rank(lambda: progress.is_finished(resume, overwrite)):
@@ -101,6 +105,17 @@ def train(
         return _run(cohort, data, settings, reading, progress, resume, log)
 
 # %% ../../nbs/workflows/train.ipynb #d045c24b
+def _fit_seed(
+    cohort: Cohort, settings: Settings, seed: int, split: str, log: Log, checkpoints: Path
+) -> tuple[Fitted | None, dict[str, float]]:
+    "The fit, if it is the one to save; and its headline figures, if there are several."
+    if seed > settings.seed:
+        log(f"\nSeed {seed}")
+    learners = fit_model(cohort, settings, seed, log, checkpoints)
+    figures = _headline(learners[settings.model], split) if settings.runs > 1 else {}
+    return Fitted.of(learners) if seed == settings.seed and not rank() else None, figures
+
+
 def _run(
     cohort: Cohort | None, data: Any, settings: Settings, reading: Reading, progress: Progress, resume: bool, log: Log
 ) -> Assessment | None:
@@ -114,15 +129,18 @@ def _run(
     from_first_rank(lambda: progress.start(resume))
 
     split = next(name for name in ("test", "valid", "train") if len(cohort[name]))
-    learners = fit_model(cohort, settings, settings.seed, log, progress.folder)
-    runs = {settings.seed: _headline(learners[settings.model], split)} if settings.runs > 1 else {}
-    for seed in range(settings.seed + 1, settings.seed + settings.runs):
-        log(f"\nSeed {seed}")
-        runs[seed] = _headline(fit_model(cohort, settings, seed, log, progress.folder)[settings.model], split)
-    if rank():
+    seeds = range(settings.seed, settings.seed + settings.runs)
+    is_apart = world_size() == 1 and min(settings.runs, allowed_cores()) > 1
+    jobs = [
+        partial(_fit_seed, cohort, settings, seed, split, len if is_apart else log, progress.folder) for seed in seeds
+    ]
+    if is_apart:
+        log(f"Fitting {len(seeds)} seeds, {min(len(seeds), allowed_cores())} at a time")
+    done = list(in_processes(jobs)) if is_apart else [job() for job in jobs]
+    if (fitted := done[0][0]) is None:
         return None
 
-    fitted, notes, more = Fitted.of(learners), [], {}
+    runs, notes, more = {seed: figures for seed, (_, figures) in zip(seeds, done, strict=True) if figures}, [], {}
     if len(table := pd.DataFrame(runs).T):
         notes.append(_spread(table))
         more["runs"] = json.loads(pd.concat([table, table.agg(["mean", "std"])]).to_json(orient="index"))

@@ -15,6 +15,8 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ from tqdm.auto import tqdm
 from xgboost.collective import CommunicatorContext
 from xgboost.tracker import RabitTracker
 
+from ...cores import allowed_cores, in_threads
 from ...data.batches.samples import Samples, batches_of
 from ...data.cohort import Cohort, Task
 from ...errors import InputError, examples
@@ -106,6 +109,9 @@ def thinned(samples: Samples, most: int | None, seed: int) -> Samples:
     return replace(taken, targets=taken.targets | {"weight": (1 / chances[kept]).astype(np.float32)})
 
 # %% ../../../nbs/training/trees/learner.ipynb #b271268d
+MOST_WORKERS = 4  # Boosters that are fitted side by side. Each has its own copy of the matrix
+
+
 class _Text(str):
     def __repr__(self) -> str:
         return str(self)
@@ -171,13 +177,26 @@ class TreeLearner(CohortLearner):
             return self._fit_all(labels, samples, recurrence)
 
     def _fit_all(self, labels: np.ndarray, samples: Samples, recurrence: Recurrence | None) -> dict[int, xgb.Booster]:
-        if not len(labels):
-            return {}
-        splits = [self._split(own_share(samples), recurrence, None)]
-        if self.has_split("valid") and self.settings["patience"]:
-            splits.append(self._split(own_share(self._at_most(self.cohort["valid"])), recurrence, splits[0]))
-        progress = tqdm(labels.tolist(), "labels", delay=2, leave=False, disable=bool(rank()) or None)
-        return {label: self._fit_one(label, splits, recurrence) for label in progress}
+        waiting, boosters = SimpleQueue[int | None](), dict[int, xgb.Booster]()
+        workers = min(len(labels), allowed_cores(), MOST_WORKERS if world_size() == 1 else 1)
+        for label in [*labels.tolist(), *[None] * workers]:
+            waiting.put(label)
+
+        def work() -> None:
+            splits = [self._split(own_share(samples), recurrence, None)]  # A matrix holds one label at a time
+            if self.has_split("valid") and self.settings["patience"]:
+                splits.append(self._split(own_share(self._at_most(self.cohort["valid"])), recurrence, splits[0]))
+            while not has_ended.is_set() and (label := waiting.get()) is not None:
+                boosters[label] = self._fit_one(label, splits, recurrence)
+                progress.update()
+
+        has_ended = Event()  # So that Ctrl-C stops the other threads too
+        with tqdm(None, "labels", len(labels), leave=False, delay=2, disable=bool(rank()) or None) as progress:
+            try:
+                in_threads([work] * workers)
+            finally:
+                has_ended.set()
+        return dict(sorted(boosters.items()))
 
     def _fit_one(self, label: int, splits: list[_Split], recurrence: Recurrence | None) -> xgb.Booster:
         for split in splits:

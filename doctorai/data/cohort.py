@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .batches.samples import Samples
+from .batches.samples import ID_COLUMNS, Samples
 from .events.spellings import as_known, spellings_of
 from .events.timeline import Timeline
 from .layout import Layout, Steps
@@ -42,15 +42,20 @@ class Encoded(NamedTuple):
 
     def only_answered(self, table: pd.DataFrame) -> pd.DataFrame:
         "`table`, which is indexed by sample, after the ids. A sample with a reason gets that, in one empty row."
-        sample, table = table.index, table.reset_index(drop=True)
-        ids = self.samples.ids.take(sample).reset_index(drop=True)
+        return self.table_of(dict(table.reset_index(drop=True).items()), table.index.to_numpy())
+
+    def table_of(self, columns: dict[str, Any], sample: np.ndarray) -> pd.DataFrame:
+        "Likewise from `columns`, and the `sample` of each row."
+        about = self.samples.about
+        of_ids = {name: about[name].array.take(sample) for name in ID_COLUMNS if name in about}
         if not len(self.reasons) or not (self.reasons[sample] != "").any():
-            return pd.concat([ids, table], axis=1)
+            return pd.DataFrame(of_ids | columns, copy=False)
+        ids, table = pd.DataFrame(of_ids), pd.DataFrame(columns)
         reason = pd.Series(self.reasons[sample], dtype="str").replace("", None)
         nullable = {"i": "Int64", "b": "boolean"}
         table = table.astype({name: nullable.get(kind.kind, kind) for name, kind in table.dtypes.items()})
         table = pd.concat([ids, table.where(reason.isna())], axis=1).assign(reason=reason)
-        return table[reason.isna() | ~sample.duplicated()].reset_index(drop=True)
+        return table[reason.isna() | ~pd.Index(sample).duplicated()].reset_index(drop=True)
 
 # %% ../../nbs/data/cohort.ipynb #5fc3f5b4
 @dataclass
@@ -248,7 +253,8 @@ MAX_ATTRIBUTE_VALUES = 30
 def attributes_of(timeline: Timeline, subjects: np.ndarray, **ids: Any) -> pd.DataFrame:
     "A column for each kind of fact and each of `ids`, and a row for each of `subjects`."
     rows = np.flatnonzero(timeline.is_fact & ~timeline.is_measurement)
-    codes, kinds = np.unique(timeline.code[rows]), timeline.kinds.to_numpy(object)
+    codes = np.unique(timeline.code[rows])
+    kinds = timeline.kinds.to_numpy(object) if len(codes) else timeline.code_names
     codes, attributes = codes[kinds[codes] != timeline.code_names[codes]], {}
     for kind in sorted(set(kinds[codes])):
         its_codes, is_timed = codes[kinds[codes] == kind], timeline.is_kind(kind) & ~timeline.is_fact

@@ -16,6 +16,7 @@ from ..errors import InputError
 from .cells.columns import split_of_subjects
 from .cells.conventions import Conventions
 from .cells.settling import stays_as_read
+from .cells.values import TEXT, words_of
 from .files.parts import split_folders
 from .formats.dataset import Dataset
 from .formats.declarations import KINDS
@@ -153,21 +154,22 @@ def stream_events(
 
 # %% ../../nbs/sources/read.ipynb #4e68b8d7
 def _is_read(frame: pd.DataFrame, conventions: Conventions | None) -> bool:
-    types = {"time": "datetime64[us]", "visit_order": "float64", "numeric_value": "float32", "text_value": "str"}
+    types = {"time": "datetime64[us]", "visit_order": "float64", "numeric_value": "float32", "text_value": TEXT}
     names = set(frame.columns)
     if not (len(frame) and frame.columns.is_unique and {"subject_id", "code"} <= names <= set(EVENT_TYPES)):
         return False
     if "source" not in frame.attrs or not names & {"time", "visit_order"}:
         return False
-    columns, dtypes = {name: frame[name].array for name in names}, frame.dtypes.to_dict()
-    for name, column in columns.items():
-        if name in types and dtypes[name] != types[name]:
+    columns = {}
+    for name, series in frame.items():
+        column = columns[name] = series.array
+        if name in types and series.dtype != types[name]:
             return False
-        if name not in types and not (isinstance(column, pd.Categorical) and column.categories.dtype == "str"):
+        if name not in types and not (isinstance(column, pd.Categorical) and column.categories.dtype == TEXT):
             return False
     return (
         all(columns[name].codes.min() >= 0 for name in names & {"subject_id", "code", "split"})
-        and ("split" not in names or tuple(columns["split"].categories) == SPLITS)
+        and ("split" not in names or tuple(words_of(columns["split"])) == SPLITS)
         and not ({"time", "visit_order"} <= names and (columns["time"].isna() & ~columns["visit_order"].isna()).any())
         and stays_as_read(frame, conventions)
     )

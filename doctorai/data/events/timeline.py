@@ -19,8 +19,9 @@ from .spellings import one_spelling
 from ..vocabulary import look_up
 from ...errors import InputError
 from ...sources.account import Account
+from ...sources.cells.values import TEXT, arrow_text
 from ...sources.ids import id_keys, keyed
-from ...sources.schema import ANCHOR, BIRTH, BOOKKEEPING, DEATH, DIED_IN_HOSPITAL, RESERVED, code_kinds
+from ...sources.schema import ANCHOR, BIRTH, BOOKKEEPING, DEATH, DIED_IN_HOSPITAL, RESERVED
 
 # %% ../../../nbs/data/events/timeline.ipynb #414f3f9a
 _UNMARKED, _USED = 0, 1
@@ -94,7 +95,7 @@ def _numbered(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     occurs = np.zeros(len(categories) + 1, bool)
     occurs[codes] = True
     used = np.flatnonzero(occurs[:-1])
-    names = categories.array.take(used).to_numpy(object)
+    names = arrow_text(categories).to_numpy(zero_copy_only=False)[used]
     order, position = np.argsort(names), np.full(len(occurs), -1, np.int32)
     position[used[order]] = np.arange(len(used))
     return names[order], position[codes]
@@ -146,14 +147,18 @@ class Timeline:
         if (spelled := spell(self.code_names)) != self.code_names.tolist():
             self.code_names, number = np.unique(np.array(spelled, object), return_inverse=True)
             self.code = number.astype(np.int32)[self.code]
-        self.kinds = code_kinds(pd.Index(self.code_names, dtype="str"))
-        self._kinds, self.time = self.kinds.tolist(), time_column(events)
+        self._kinds, self.time = [name.partition("//")[0] for name in self.code_names], time_column(events)
         self.visit = _visits(events["visit_id"]) if "visit_id" in events else None
         self.is_reserved = self.is_kind(*RESERVED)
         self.is_measurement, self.is_note = self._has("numeric_value"), self._has("text_value")
         self.take_as_facts(facts)
         self.ledger = Ledger(len(events))
         self.ledger.use(self.is_reserved)  # They say who is asked, when, and what came true
+
+    @cached_property
+    def kinds(self) -> pd.Index:
+        "The part of each code before its first `//`."
+        return pd.Index(self._kinds, dtype=TEXT)
 
     def take_as_facts(self, kinds: Collection[str]) -> None:
         "Settle which rows are facts."

@@ -12,14 +12,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import InputError
 from ..account import Account
 from .hints import suggest_columns
 from .rows import Rows
-from .values import matching, per_row
+from .values import arrow_text, matching, per_row, words_of
 from ..ids import id_key
-from ..schema import SPLITS
+from ..schema import SPLIT_TYPE, SPLITS
 from ..tables import Table, name_key
 
 # %% ../../../nbs/sources/cells/columns.ipynb #f2d2b0c3
@@ -76,7 +78,8 @@ def refuse_rounded(rows: Rows, name: str, what: str) -> None:
 
 def checked_ids(rows: Rows, name: str) -> pd.Categorical:
     "A column of ids, unless a spreadsheet has spoiled it."
-    if (ids := rows.text(name)).categories.str.isdecimal().all():
+    ids = rows.text(name)
+    if not pc.utf8_is_decimal(arrow_text(ids.categories)).false_count:
         return ids
     refuse_rounded(rows, name, "an id")
     if (totals := matching(ids.categories, r"(?i)^(?:grand |sub)?totals?\b.*$")).any():
@@ -87,7 +90,8 @@ def checked_ids(rows: Rows, name: str) -> pd.Categorical:
 def without_repeated_header(rows: Rows, account: Account) -> Rows:
     "`rows` less the headers that are left when files are joined end to end. Both are counted."
     subjects = rows.typed("subject_id")
-    is_header = per_row(subjects.categories == rows.scan.table.columns[rows.scan.places["subject_id"]], subjects, False)
+    header = pa.scalar(rows.scan.table.columns[rows.scan.places["subject_id"]], pa.large_string())
+    is_header = per_row(pc.equal(arrow_text(subjects.categories), header), subjects, False)
     account.rows_read += len(rows)
     account.left_out["a repeated header"] += int(is_header.sum())
     return rows.where(~is_header)
@@ -105,9 +109,9 @@ def split_named(word: str) -> str | None:
 def read_splits(rows: Rows) -> pd.Categorical:
     "The `split` column in our three names."
     text = rows.text("split")
-    codes = per_row([_SPLIT_NAMES.get(name_key(word), -1) for word in text.categories], text, np.int8(-1))
+    codes = per_row([_SPLIT_NAMES.get(name_key(word), -1) for word in words_of(text)], text, np.int8(-1))
     rows.refuse("split", codes < 0, "is not a split: write train, valid or test on every row")
-    return pd.Categorical.from_codes(codes, SPLITS)
+    return pd.Categorical.from_codes(codes, dtype=SPLIT_TYPE, validate=False)
 
 # %% ../../../nbs/sources/cells/columns.ipynb #664990ac
 def _in_two_splits(where: str, subject: str, first: str, second: str) -> InputError:
@@ -129,11 +133,11 @@ class SplitLedger:
         if (differs := codes[subjects.codes] != splits.codes).any():
             row = differs.argmax()
             raise _in_two_splits(where, subjects[row], splits[row], splits.categories[codes[subjects.codes[row]]])
-        chosen, seen = pd.Categorical.from_codes(codes, splits.categories), np.flatnonzero(codes >= 0)
-        for subject, split in zip(subjects.categories[seen].tolist(), chosen[seen].tolist(), strict=True):
-            if (first := self.splits.setdefault(id_key(subject), split)) != split:
-                raise _in_two_splits(where, subject, first, split)
-        return chosen
+        names = words_of(splits)
+        for subject, code in zip(words_of(subjects), codes.tolist(), strict=True):
+            if code >= 0 and (first := self.splits.setdefault(id_key(subject), names[code])) != names[code]:
+                raise _in_two_splits(where, subject, first, names[code])
+        return pd.Categorical.from_codes(codes, dtype=splits.dtype, validate=False)
 
 
 def split_of_subjects(subjects: pd.Categorical, splits: pd.Categorical, where: str) -> pd.Categorical:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ...errors import InputError
 from .times import TICK, Written, at_midnight, is_multiple
-from .values import in_use, per_row
+from .values import in_use, per_row, words_of
 from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION
 
 # %% ../../../nbs/sources/cells/midnights.ipynb #224fab5c
@@ -37,7 +37,8 @@ def codes_at(codes: pd.Categorical, rows: np.ndarray) -> list[str]:
     "The distinct codes of some `rows`."
     if not rows.any():
         return []
-    return codes.categories[in_use(codes.codes if rows.all() else codes.codes[rows], len(codes.categories))].tolist()
+    used = in_use(codes.codes if rows.all() else codes.codes[rows], len(codes.categories))
+    return words_of(codes) if used.all() else codes.categories[used].tolist()
 
 
 def is_among(codes: pd.Categorical, some: Collection[str]) -> np.ndarray:

@@ -21,6 +21,7 @@ from ...errors import InputError
 from .conventions import Conventions
 from .times import NO_TIME, Written, are_stand_ins, as_times, at_midnight, days_come_first
 from doctorai.sources.cells.values import (
+    EMPTY,
     MISSING_IDS,
     MISSING_WORDS,
     BadValue,
@@ -56,7 +57,8 @@ class Scan:
 
     def __iter__(self) -> Iterator["Rows"]:
         size = 0
-        for columns, lines in one_ahead(self.table.chunks(list(self.places.values()))):
+        chunks = self.table.chunks(list(self.places.values()))
+        for columns, lines in chunks if self.table.in_memory else one_ahead(chunks):
             rows = Rows(self, dict(zip(self.places, columns, strict=True)), lines)
             blank = np.ones(len(rows), dtype=bool)
             for cells in columns:
@@ -91,7 +93,8 @@ class Scan:
 # %% ../../../nbs/sources/cells/rows.ipynb #2878e5c2
 def _is_blank(cells: pa.Array) -> np.ndarray:
     if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-        return np.asarray(pc.or_(pc.equal(cells, ""), pc.ascii_is_space(cells)).fill_null(True))
+        blank = pc.or_(pc.equal(cells, EMPTY), pc.ascii_is_space(cells))
+        return np.asarray(blank.fill_null(True) if blank.null_count else blank)
     return np.asarray(cells.is_null())
 
 # %% ../../../nbs/sources/cells/rows.ipynb #8ddcaeda

@@ -48,6 +48,7 @@ class Table:
     attrs: dict = {}  # noqa: RUF012
     unread: Mapping[str, str] = {}  # Files that a table of many passed over, with the reason
     row_word = "row"
+    in_memory = False  # Then nothing is gained by reading ahead
 
     def find(self, name: str) -> int | None:
         "The position of a column, if there is one of that name."

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..cells.values import TEXT, arrow_text
 from .base import Chunk, File, Table, open_bytes, reading
 
 # %% ../../../nbs/sources/files/typed.ipynb #92030c4f
@@ -35,6 +36,8 @@ def _mixes_times(column: pd.Series) -> bool:
 
 def to_cells(column: pd.Series) -> pa.Array:
     "A DataFrame's column as cells."
+    if column.dtype == TEXT:
+        return arrow_text(column)
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype == object:
         column = column.astype(object)
     try:
@@ -49,6 +52,8 @@ def to_cells(column: pd.Series) -> pa.Array:
 class FrameTable(Table):
     "A DataFrame."
 
+    in_memory = True
+
     def __init__(self, frame: pd.DataFrame, name: str = "the DataFrame", first_row: int = 1) -> None:
         named_index = [level for level in frame.index.names if level is not None and level not in frame.columns]
         self.frame = frame.reset_index(named_index) if named_index else frame
@@ -56,7 +61,10 @@ class FrameTable(Table):
         self.columns = [str(column).strip() for column in self.frame.columns]
 
     def chunks(self, places: Sequence[int]) -> Iterator[Chunk]:
-        yield [to_cells(self.frame.iloc[:, place]) for place in places], self.first_row + np.arange(len(self.frame))
+        frame, names = self.frame, self.frame.columns
+        by_name = names.is_unique and names.nlevels == 1  # Several times as fast
+        columns = (frame[names[place]] if by_name else frame.iloc[:, place] for place in places)
+        yield list(map(to_cells, columns)), self.first_row + np.arange(len(frame))
 
 # %% ../../../nbs/sources/files/typed.ipynb #0ec8b222
 CHUNK_ROWS = 500_000

@@ -148,6 +148,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--codes", help="list patients by their risk of these: codes, patterns or descriptions")
     predict.add_argument("--new-only", action="store_true", help="leave out what a patient has had before")
     predict.add_argument("--latest", action="store_true", help="only each open stay's newest risk, with its flag")
+    predict.add_argument("--meds", action="store_true", help="with --labels: a Parquet file for meds-evaluation")
 
     evaluate = _command(commands, "evaluate", "workflows.evaluate.evaluate", "score a model on patients new to it")
     _add_use(evaluate, "model")

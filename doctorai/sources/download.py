@@ -44,6 +44,10 @@ _MIMIC4 = (
     "hosp/admissions hosp/patients hosp/diagnoses_icd hosp/procedures_icd hosp/prescriptions hosp/labevents "
     "icu/icustays icu/chartevents"
 )
+_EICU = (
+    "patient hospital diagnosis treatment medication infusiondrug lab vitalPeriodic vitalAperiodic nurseCharting "
+    "pastHistory admissionDx apachePatientResult"
+)
 DOWNLOADS = {
     "uci": Download(
         "uci",
@@ -65,6 +69,13 @@ DOWNLOADS = {
         "Johnson et al. 2023, doi 10.13026/dp1f-ex47; ODbL 1.0",
         sums_file="SHA256SUMS.txt",
     ),
+    "eicu-demo": Download(
+        "eicu",
+        "https://physionet.org/files/eicu-crd-demo/2.0.1/",
+        ("LICENSE.txt", *(f"{table}.csv.gz" for table in _EICU.split())),
+        "eICU Collaborative Research Database Demo 2.0.1, doi 10.13026/4mxk-na84; ODbL 1.0",
+        sums_file="SHA256SUMS.txt",
+    ),
     "physionet2012": Download(
         "physionet2012",
         "https://physionet.org/files/challenge-2012/1.0.0/",
@@ -73,6 +84,18 @@ DOWNLOADS = {
         sums={
             "Outcomes-a.txt": "2613ea60ccda29f87571a7d6b09ad130858a8ccd66325bd073365925026883c2",
             "set-a.tar.gz": "8cb250f179cd0952b4b9ebcf8954b63d70383131670fac1cfee13deaa13ca920",
+        },
+    ),
+    "physionet2012-bc": Download(
+        "physionet2012",
+        "https://physionet.org/files/challenge-2012/1.0.0/",
+        ("Outcomes-b.txt", "Outcomes-c.txt", "set-b.tar.gz", "set-c.tar.gz"),
+        "Silva, Moody, Scott, Celi and Mark, PhysioNet/CinC Challenge 2012",
+        sums={
+            "Outcomes-b.txt": "1305f29734da374a809483229a99f33a9230aa8d4fa74b1a2d6ad788136423d5",
+            "Outcomes-c.txt": "0b32dcb7753c0f18f2f5fde498a28618b8879c5e527ce0dae8ad120dd7e205c9",
+            "set-b.tar.gz": "b1637a2a423a8e76f8f087896cfc5fdf28f88519e1f4e874fbda69b2a64dac30",
+            "set-c.tar.gz": "a4a56b95bcee4d50a3874fe298bf2998f2ed0dd98a676579573dc10419329ee1",
         },
     ),
     "physionet2019": Download(

@@ -36,6 +36,7 @@ from .tables import Data, FrameTable, Table, find_files, name_key
 KEYS = ("subject_id", "prediction_time", "visit_order", "split")
 _VALUES = ("boolean_value", "categorical_value", "float_value", "integer_value")
 _DURATION = ("duration", "event")  # A label together, in a table with no other
+_ACES = ("trigger", "index_timestamp")  # With `label`, what ACES writes for data that is not in MEDS
 _ONE_OF_SEVERAL = re.compile(r"(?i)boolean[\W_]*value[\W_]+(.+)")
 LABEL_COLUMNS = (*KEYS, *_VALUES, *_DURATION)  # Those that `--column` can name
 _IDS = (
@@ -56,6 +57,10 @@ def _places(
 ) -> dict[str, int]:
     needs_id, needs_value = needs
     places = table.places_of([*KEYS, *_VALUES])
+    if len(of_aces := table.places_of(_ACES)) == len(_ACES) and "prediction_time" not in places:
+        places["prediction_time"] = of_aces["index_timestamp"]
+        if (label := table.find("label")) is not None and not places.keys() & _VALUES:
+            places["boolean_value"] = label
     places |= {ours: place for ours, theirs in columns.items() if (place := table.find(theirs)) is not None}
     if "subject_id" not in places and needs_id:
         raise InputError(

@@ -21,6 +21,7 @@ from ..report.exports import as_text
 from ..training.model import DriftWarning
 from ..training.saving import load_model
 from .inputs import read_for
+from .meds_predictions import meds_predictions
 from .prepare import input_files
 from .settings import Log, Reading
 
@@ -61,24 +62,28 @@ def predict_to_file(
     horizon: Any = None,  # For a time to event: by when, such as "1y,5y"
     codes: Any = None,  # List the patients by their risk of these
     new_only: bool = False,  # Leave out what a patient has had before
+    meds: bool = False,  # Write the risks beside their labels, as meds-evaluation takes them
     **reading: Any,  # Fields of `Reading`
 ) -> None:
     "What `doctorai predict` does."
     out = Path(out).expanduser()
-    _separator(out)
+    if _separator(out) and meds:
+        raise InputError(f"--meds writes Parquet and --out is {out}; end it in .parquet.")
     refuse_to_lose(out, PREDICTIONS, input_files(data, labels, codes if names_a_file(codes) else None))
     model = load_model(folder)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DriftWarning)
+        events, labels = read_for(model, data, labels, Reading(**reading), needs_value=meds)
         table = model.predict(
-            *read_for(model, data, labels, Reading(**reading), needs_value=False),
+            events,
+            labels,
             top,
             horizon=horizon,
             latest=latest,
             codes=codes,
             new_only=new_only,
         )
-    write_table(table, out)
+    write_table(meds_predictions(table, labels, model.threshold) if meds else table, out)
     for line in table.attrs["account"]:
         log(line)
     for warning in caught:
@@ -87,5 +92,8 @@ def predict_to_file(
     has_none = table["reason"].notna() if "reason" in table else pd.Series(False, table.index)
     patients, rows = table["subject_id"][~has_none].nunique(), int(has_none.sum())
     log(f"Saved predictions for {patients:,} patient{'s' * (patients != 1)}{synthetic} in {out}")
-    if rows:
+    if rows and meds:
+        for reason, count in table["reason"].value_counts().items():
+            log(f"Not in the file, so not scored: {count:,} of {len(table):,} rows, which have no answer ({reason}).")
+    elif rows:
         log(f"{rows:,} row{' has' if rows == 1 else 's have'} no answer; column 'reason' says why.")

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .batches.samples import ID_COLUMNS, Samples
+from .batches.samples import ID_COLUMNS, Samples, end_to_end
 from .events.spellings import as_known, spellings_of
 from .events.timeline import Timeline
 from .layout import Layout, Steps
@@ -27,8 +27,9 @@ from ..errors import InputError, examples
 from ..sources.account import Account
 from ..sources.cells.conventions import Conventions
 from ..sources.codes import describe_codes
+from ..sources.ids import patient_keys
 from ..sources.read import kinds_among, read_events
-from ..sources.schema import RESERVED, code_kinds
+from ..sources.schema import HOSPITAL, RESERVED, code_kinds
 from ..targets.registry import target_of
 from ..targets.target import Target
 
@@ -65,6 +66,9 @@ class Task:
     noun: ClassVar[str] = "outcome"  # For one label
     has_history: ClassVar[bool] = True  # Or else there are only facts, and nothing for a recurrent network to read
     labels_have_answers: ClassVar[bool] = True  # Or else a label table says only whom to score, and when
+    in_shards: ClassVar[bool] = (
+        False  # Whether `cohort_for` also takes a stream of events, which need not fit in memory
+    )
 
     mode: str  # The name of its target
     layout: Layout
@@ -153,7 +157,8 @@ class Task:
         self.kinds, spelled = list(attrs.get("kinds", ())), timeline.events["code"].cat.categories
         known = spelled[code_kinds(spelled).str.upper().isin(RESERVED)].tolist()
         known += [code for code, ours in zip(spelled, self.spell(spelled), strict=True) if ours in self._known]
-        conventions = Conventions.of(timeline.events if len(spelled) else None, labels).keeping(known)
+        parts = (shard.events for shard in timeline.shards())
+        conventions = Conventions.of(timeline.events if len(spelled) else None, labels, parts).keeping(known)
         self.conventions, self.reading = json.loads(json.dumps(asdict(conventions))), conventions
         self.descriptions = {code: text for code, text in attrs.get("descriptions", {}).items() if code in self._known}
 
@@ -193,7 +198,7 @@ class Task:
         refuse_other_units(self.layout.ranges, steps.features)
         return missing_inputs(self.gaps, self.layout, timeline, steps)
 
-    def profiled(self, timeline: Timeline, rows: np.ndarray, samples: Samples) -> pd.DataFrame:
+    def profiled(self, timeline: Timeline, rows: Any, samples: Samples) -> pd.DataFrame:
         "The input `rows`, and the `samples`' features as if they were measurements, for the drift check."
         events = timeline.some_patients(rows)
         if not self.layout.ranges:
@@ -250,15 +255,22 @@ class Task:
 MAX_ATTRIBUTE_VALUES = 30
 
 # %% ../../nbs/data/cohort.ipynb #5fed2252
+def _is_flag(timeline: Timeline) -> np.ndarray:
+    return timeline.is_fact & ~timeline.is_measurement
+
+
+def _is_no_fact(timeline: Timeline) -> np.ndarray:
+    return ~timeline.is_fact
+
+
 def attributes_of(timeline: Timeline, subjects: np.ndarray, **ids: Any) -> pd.DataFrame:
     "A column for each kind of fact and each of `ids`, and a row for each of `subjects`."
-    rows = np.flatnonzero(timeline.is_fact & ~timeline.is_measurement)
-    codes = np.unique(timeline.code[rows])
-    kinds = timeline.kinds.to_numpy(object) if len(codes) else timeline.code_names
-    codes, attributes = codes[kinds[codes] != timeline.code_names[codes]], {}
-    for kind in sorted(set(kinds[codes])):
-        its_codes, is_timed = codes[kinds[codes] == kind], timeline.is_kind(kind) & ~timeline.is_fact
-        if len(its_codes) <= MAX_ATTRIBUTE_VALUES and not is_timed.any():
+    if not len(codes := np.flatnonzero(timeline.whole.codes_among(_is_flag))):
+        return pd.DataFrame(ids)
+    rows, kinds, attributes = np.flatnonzero(_is_flag(timeline)), timeline.kinds.to_numpy(object), {}
+    codes, timed = codes[kinds[codes] != timeline.code_names[codes]], kinds[timeline.whole.codes_among(_is_no_fact)]
+    for kind in sorted(set(kinds[codes]) - set(timed)):
+        if len(its_codes := codes[kinds[codes] == kind]) <= MAX_ATTRIBUTE_VALUES or kind == HOSPITAL:
             its_rows = rows[np.isin(timeline.code[rows], its_codes)]
             value = np.full(len(timeline.subject_ids) + 1, -1)
             np.maximum.at(value, timeline.subject[its_rows], np.searchsorted(its_codes, timeline.code[its_rows]))
@@ -267,17 +279,21 @@ def attributes_of(timeline: Timeline, subjects: np.ndarray, **ids: Any) -> pd.Da
     return pd.DataFrame(attributes | ids)
 
 # %% ../../nbs/data/cohort.ipynb #1c0de8db
+def _n_patients(ids: Any) -> int:
+    return len(set(patient_keys(pd.unique(ids))))
+
+
 def _flow(splits: dict[str, Samples], timeline: Timeline, labels: Any) -> list[Any]:
     "The patients and predictions that there were, and that are left, for a task that does not count its own steps."
     if not splits:
         return []
-    flow = [["In the data", len(timeline.subject_ids), 0]] * bool(len(timeline.subject_ids))
+    flow = [["In the data", _n_patients(timeline.subject_ids), 0]] * bool(len(timeline.subject_ids))
     if isinstance(labels, pd.DataFrame):
-        patients, read = labels["subject_id"].nunique(), Account.from_json(labels.attrs).rows_read
+        patients, read = _n_patients(labels["subject_id"]), Account.from_json(labels.attrs).rows_read
         if not flow and read > len(labels):  # Whose the lost rows were is not known, unless each row is a patient
             flow.append(["In the data", read * (patients == len(labels)), read])
         flow.append(["With a recorded outcome" if flow else "In the data", patients, len(labels)])
-    patients = sum(each.about["subject_id"].nunique() for each in splits.values())
+    patients = sum(_n_patients(each.about["subject_id"]) for each in splits.values())
     return [*flow, ["Analysed", patients, sum(len(each.rows) for each in splits.values())]]
 
 # %% ../../nbs/data/cohort.ipynb #78df5823
@@ -300,15 +316,18 @@ class Cohort:
     def divide(
         cls,
         task: Task,
-        samples: Samples,
-        splits: np.ndarray,  # Of each sample
+        samples: Any,  # The `Samples` of each shard
+        splits: Any,  # Likewise, of each sample
         left_out: Counter,
         timeline: Timeline,
-        training_rows: np.ndarray,  # The events that training samples are made from
+        training_rows: Any,  # Likewise, the events that training samples are made from
         labels: pd.DataFrame | None = None,  # From `read_labels`
     ) -> "Cohort":
         "Share out `samples` by their `splits`, and fit the task's scales on the training ones."
-        by_split = {name: samples.take(np.flatnonzero(splits == name)) for name in task.split_rule.names}
+        by_split = {
+            name: end_to_end([own.take(np.flatnonzero(of == name)) for _, own, of in timeline.beside(samples, splits)])
+            for name in task.split_rule.names
+        }
         # Training keeps one fixed order, so that shuffling the label table does not change the model.
         by_split = {name: each if name == "train" else each.in_order_given() for name, each in by_split.items()}
         train = by_split["train"].once()
@@ -368,7 +387,7 @@ class Cohort:
         "Counts for each split."
         counts = {}
         for name, samples in self.splits.items():
-            counts[name] = {"patients": samples.about["subject_id"].nunique()}
+            counts[name] = {"patients": _n_patients(samples.about["subject_id"])}
             if samples.every_step:
                 counts[name]["visits"] = int(samples.offsets[-1]) + len(samples)
             counts[name]["predictions"] = len(samples.rows)
@@ -377,7 +396,7 @@ class Cohort:
             if self.task.competing and "onsets" in samples.targets:
                 ended = samples.targets["onsets"][:, self.task.competing].sum(1) > 0
                 what = "patients with an event" if self.task.labels_have_answers else "deaths"
-                counts[name][what] = samples.about["subject_id"][ended].nunique()
+                counts[name][what] = _n_patients(samples.about["subject_id"][ended])
         return pd.DataFrame(counts).T
 
     def _causes(self) -> list[str]:

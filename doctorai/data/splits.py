@@ -33,7 +33,7 @@ def is_mimic(timeline: Timeline) -> bool:
 
 def is_shifted(timeline: Timeline) -> bool:
     "Whether each patient has a calendar of their own. Any export of MIMIC shows it by its years."
-    seen = timeline.first_seen[~np.isnan(timeline.first_seen)]
+    seen = timeline.whole.first_seen[~np.isnan(timeline.whole.first_seen)]
     return timeline.dated and (is_mimic(timeline) or bool(len(seen) and np.median(seen) >= _start_of(2100)))
 
 # %% ../../nbs/data/splits.ipynb #eea0793d
@@ -43,11 +43,13 @@ def real_time_offsets(timeline: Timeline) -> np.ndarray:
     if not is_shifted(timeline):
         return offsets
     offsets[:] = np.nan
-    for code in np.flatnonzero(timeline.kinds == ANCHOR):
-        rows = np.flatnonzero(timeline.code == code)
-        for side, year in enumerate(re.findall(r"\d{4}", timeline.code_names[code])[:2]):
-            offsets[side, timeline.subject[rows]] = _start_of(int(year)) - timeline.time[rows]
-    if np.isnan(offsets).all():
+    for shard in timeline.shards():
+        own = offsets if shard is timeline else offsets[:, shard.own]
+        for code in np.flatnonzero(shard.kinds == ANCHOR):
+            rows = np.flatnonzero(shard.code == code)
+            for side, year in enumerate(re.findall(r"\d{4}", shard.code_names[code])[:2]):
+                own[side, shard.subject[rows]] = _start_of(int(year)) - shard.time[rows]
+    if timeline is timeline.whole and np.isnan(offsets).all():
         raise InputError(
             "These dates are shifted for each patient, so a split by date would be a random one; leave out "
             "--test-from, or give MIMIC-IV with the anchor_year_group of its patients table."

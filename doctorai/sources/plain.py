@@ -45,6 +45,7 @@ from doctorai.sources.files.parts import (
     refuse_differing,
     spelling_of,
 )
+from .files.spill import Spill
 from .schema import BIRTH, OBSERVATION_END
 from .stream import EVENT_TYPES, Events, EventStream
 from .tables import Table, name_key
@@ -197,16 +198,37 @@ def _drafts(scans: Iterable[Scan], account: Account) -> Iterator[Draft]:
     return (_draft(rows, account) for scan in scans for rows in scan)
 
 
+def _surveyed_on_disk(drafts: Iterable[Draft], settler: Settler) -> Iterator[Draft]:
+    scans, spill = list[Scan](), Spill()
+
+    def spilled(draft: Draft) -> Draft:
+        scans.append(draft.scan)
+        spill.append({name: part for name, part in vars(draft).items() if name != "scan"})
+        return draft
+
+    settler.survey = Survey(map(spilled, drafts))
+    return (Draft(scan, **parts) for scan, parts in zip(scans, spill, strict=True))
+
+
 def _settled(
-    scans: Sequence[Scan], attrs: dict[str, Any], account: Account, columns: Mapping[str, str], held_chunks: int | None
+    scans: Sequence[Scan],
+    attrs: dict[str, Any],
+    account: Account,
+    columns: Mapping[str, str],
+    held_chunks: int | None,
+    spill: bool,
 ) -> Iterator[Events]:
     coming, zones, ledger = _drafts(scans, account), Zones(), SplitLedger()
     held = deque(islice(coming, held_chunks))
     fewer = [scan.only([name for name in scan.places if name not in _UNSURVEYED]) for scan in scans]
     settler = Settler(_drafts(fewer, Account()), scans[0].conventions, account)
-    if len(held) != held_chunks and not all(draft.is_plain() for draft in held):
-        settler.survey = Survey(held)  # Now, so that each draft can go once it is settled
-    for draft in chain((held.popleft() for _ in range(len(held))), coming):
+    drafts: Iterable[Draft] = chain((held.popleft() for _ in range(len(held))), coming)
+    if (len(held) != held_chunks or spill) and not all(draft.is_plain() for draft in held):
+        if len(held) == held_chunks:
+            drafts = _surveyed_on_disk(drafts, settler)
+        else:
+            settler.survey = Survey(held)  # Now, so that each draft can go once it is settled
+    for draft in drafts:
         events = settler.events(draft)
         if "split" in events:
             ledger.check(events["subject_id"], events["split"], draft.scan.table.name)
@@ -251,6 +273,7 @@ def plain_events(
     conventions: Conventions | None = None,  # A model's
     unread: Mapping[str, str] | None = None,  # What `find_files` passed over
     in_memory: bool = False,  # Whether all the events will be held anyway
+    spill: bool = False,  # Or else whether they may wait on disk, to save a second look
 ) -> EventStream:
     "The events of a user's own tables, in the order of their rows."
     account, saved = Account(unread=dict(unread or {})), conventions.columns if conventions else {}
@@ -268,7 +291,7 @@ def plain_events(
     for scan in scans:
         account.unread |= _unread_columns(scan)
     attrs = _inherited([table.attrs for table in tables])
-    chunks = _settled(scans, attrs, account, columns, None if in_memory else HELD_CHUNKS)
+    chunks = _settled(scans, attrs, account, columns, None if in_memory else HELD_CHUNKS, spill)
     kept = {name for scan in scans for name in scan.places}
     return EventStream(chunks, kept, name, attrs, account)
 

@@ -126,6 +126,7 @@ def stream_events(
     encoding: str | None = None,
     conventions: Conventions | None = None,
     in_memory: bool = False,  # Whether all the events will be held anyway
+    spill: bool = False,  # Or else whether they may wait on disk, to save a second look
 ) -> EventStream:
     "`read_events`, a chunk at a time."
     if columns and source not in (None, PLAIN):
@@ -150,7 +151,7 @@ def stream_events(
             )
     if kinds:
         raise InputError(f"{name} is a table of events, which is read whole: leave out --kinds, or filter its rows.")
-    return plain_events(origins, name, columns or {}, date_format, encoding, conventions, unread, in_memory)
+    return plain_events(origins, name, columns or {}, date_format, encoding, conventions, unread, in_memory, spill)
 
 # %% ../../nbs/sources/read.ipynb #4e68b8d7
 def _is_read(frame: pd.DataFrame, conventions: Conventions | None) -> bool:

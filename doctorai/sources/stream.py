@@ -7,6 +7,7 @@ __all__ = ['EVENT_TYPES', 'LEFT_OUT', 'MAX_CODES', 'Events', 'select', 'frame_of
 
 # %% ../../nbs/sources/stream.ipynb #a646fdf6
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
@@ -102,7 +103,8 @@ class EventStream:
         account: Account,  # Filled by the reader as it goes
     ) -> None:
         self._chunks, self._attrs, self.origin, self.account = chunks, attrs, origin, account
-        names = set(columns)
+        names, self._ahead = set(columns), deque[Events]()
+        self._coming = self._checked()
         self.schema = pa.schema({name: kind for name, kind in EVENT_TYPES.items() if name in names})
 
     @property
@@ -111,7 +113,18 @@ class EventStream:
         return {**self._attrs, **self.account.to_json()}
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return map(self._batch, self._checked())
+        return map(self._batch, self._rest())
+
+    def _rest(self) -> Iterator[Events]:
+        return chain((self._ahead.popleft() for _ in range(len(self._ahead))), self._coming)
+
+    def is_longer(self, rows: int) -> bool:
+        "Whether it has more than so many rows. What is read to find out is kept."
+        rows -= sum(len(events["code"]) for events in self._ahead)
+        while rows >= 0 and (events := next(self._coming, None)):
+            self._ahead.append(events)
+            rows -= len(events["code"])
+        return rows < 0
 
     def _batch(self, events: Events) -> pa.RecordBatch:
         size = len(events["code"])
@@ -151,7 +164,7 @@ class EventStream:
 
     def to_frame(self) -> pd.DataFrame:
         "The whole event table."
-        chunks, names = self._checked(), self.schema.names
+        chunks, names = self._rest(), self.schema.names
         first = list(islice(chunks, 2))
         if len(first) == 1 and first[0].keys() >= set(names):  # Nothing to join
             events = pd.DataFrame({name: _column(name, first[0][name]) for name in names}, copy=False)

@@ -15,7 +15,7 @@ import pandas as pd
 from ..data.storage import COHORT_FILE
 from ..sources.cells.conventions import Conventions
 from ..sources.labels import LABEL_COLUMNS, read_labels
-from ..sources.read import kinds_among, read_events
+from ..sources.read import kinds_among, read_events, stream_events
 from ..sources.stream import EVENT_TYPES
 from ..training.model import Model
 from .settings import Reading, Settings
@@ -49,11 +49,14 @@ def read_inputs(
 
 
 def read_to_train(data: Any, settings: Settings, reading: Reading) -> tuple[Any, Any]:
-    "`read_inputs`, for the task that `settings` describe."
+    "`read_inputs`, for the task that `settings` describe. Events that make only one cohort may come as a stream."
     task = settings.task_kind.load()
     if own := task.read_to_train(data, settings, reading):
         return own
-    return read_inputs(data, settings.labels, with_kinds(data, reading, task.kinds_for(settings)))
+    reading = with_kinds(data, reading, task.kinds_for(settings))
+    if task.in_shards and isinstance(data, str | Path) and settings.labels is None and not settings.folds:
+        return stream_events(data, **asdict(reading), spill=True), None
+    return read_inputs(data, settings.labels, reading)
 
 
 def is_saved_cohort(data: Any) -> bool:

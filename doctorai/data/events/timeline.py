@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['DAY', 'MIN_GAP', 'MAX_AGE', 'DEMOGRAPHICS', 'Ledger', 'time_column', 'is_date', 'years_of_age', 'start_of_day',
-           'Timeline', 'refuse_mixed_zones', 'facts_in_visits', 'Visits', 'group_visits']
+           'subjects_of', 'Timeline', 'refuse_mixed_zones', 'facts_in_visits', 'Visits', 'group_visits']
 
 # %% ../../../nbs/data/events/timeline.ipynb #8882865a
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -32,6 +33,12 @@ class Ledger:
 
     def __init__(self, n_rows: int):
         self.marks, self.reasons = np.zeros(n_rows, np.int8), ["", ""]
+
+    def part(self, rows: slice) -> "Ledger":
+        "The ledger of some rows. What is marked there is marked here."
+        part = copy(self)
+        part.marks = self.marks[rows]
+        return part
 
     def _mark(self, reason: str) -> int:
         self.reasons += [reason] * (reason not in self.reasons)
@@ -89,10 +96,10 @@ def start_of_day(times: np.ndarray) -> np.ndarray:
     return np.where(is_date(times), times - (DAY - 1), times)
 
 # %% ../../../nbs/data/events/timeline.ipynb #6f08f155
-def _numbered(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def _numbered(column: pd.Series, all_categories: bool = False) -> tuple[np.ndarray, np.ndarray]:
     "The sorted values that occur, and the position of each row's among them (-1 if empty)."
     categories, codes = column.array.categories, column.array.codes
-    occurs = np.zeros(len(categories) + 1, bool)
+    occurs = np.full(len(categories) + 1, all_categories)
     occurs[codes] = True
     used = np.flatnonzero(occurs[:-1])
     names = arrow_text(categories).to_numpy(zero_copy_only=False)[used]
@@ -101,9 +108,9 @@ def _numbered(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return names[order], position[codes]
 
 # %% ../../../nbs/data/events/timeline.ipynb #16b1c0ee
-def _subjects(column: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def subjects_of(column: pd.Series, all_categories: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     "The subjects' ids, their keys, and the subject of each row."
-    ids, subject = _numbered(column)
+    ids, subject = _numbered(column, all_categories)
     keys = id_keys(ids)
     if len(set(keys)) == len(keys):
         return ids, keys, subject
@@ -133,17 +140,21 @@ DEMOGRAPHICS = ("GENDER", "SEX", "RACE", "ETHNICITY")
 class Timeline:
     "The columns of an event table as arrays of numbers."
 
+    part_of: "Timeline | None" = None  # For one of some `Shards`
+    own = slice(0, None)  # Its subjects among those of the `whole`
+
     def __init__(
         self,
         events: pd.DataFrame | None,  # From `read_events`; None for no events at all
         spell: Callable[[np.ndarray], list[str]] = one_spelling,  # Gives the codes their spelling
         facts: Collection[str] = (),  # Kinds of code that are facts even on a row with a visit
+        all_categories: bool = False,  # Also number the subjects and codes that have no row here
     ):
         if events is None:
             events = pd.DataFrame({"subject_id": [], "code": []}, dtype="str").astype("category")
         self.events, self.dated = events, "time" in events
-        self.subject_ids, self._keys, self.subject = _subjects(events["subject_id"])
-        self.code_names, self.code = _numbered(events["code"])
+        self.subject_ids, self._keys, self.subject = subjects_of(events["subject_id"], all_categories)
+        self.code_names, self.code = _numbered(events["code"], all_categories)
         if (spelled := spell(self.code_names)) != self.code_names.tolist():
             self.code_names, number = np.unique(np.array(spelled, object), return_inverse=True)
             self.code = number.astype(np.int32)[self.code]
@@ -159,6 +170,30 @@ class Timeline:
     def kinds(self) -> pd.Index:
         "The part of each code before its first `//`."
         return pd.Index(self._kinds, dtype=TEXT)
+
+    @property
+    def whole(self) -> "Timeline":
+        "The timeline of all patients."
+        return self.part_of or self
+
+    def shards(self) -> Iterator["Timeline"]:
+        "Its rows, some patients at a time. In memory they are one shard."
+        yield self
+
+    def each(self, make: Callable, *values: Any) -> Any:
+        "What `make` gives for each shard and its part of the `values`, which are earlier results of `each`."
+        return make(self, *values)
+
+    def beside(self, *values: Any) -> Iterator[tuple]:
+        "Each shard, and its part of these results of `each`."
+        yield self, *values
+
+    def codes_among(self, rows: Callable[["Timeline"], np.ndarray]) -> np.ndarray:
+        "Which codes occur in the `rows` that are chosen of each shard."
+        occurs = np.zeros(len(self.code_names), bool)
+        for shard in self.shards():
+            occurs[shard.code[rows(shard)]] = True
+        return occurs
 
     def take_as_facts(self, kinds: Collection[str]) -> None:
         "Settle which rows are facts."
@@ -213,17 +248,21 @@ class Timeline:
         np.maximum.at(of_subject, self.subject, split)
         return np.array([*names, None], object)[of_subject]
 
-    def some_patients(self, rows: np.ndarray, most: int = 10_000) -> pd.DataFrame:
+    def some_patients(self, rows: Any, most: int = 10_000) -> pd.DataFrame:
         "The codes and values among `rows`, each once, of at most `most` patients spread evenly over the ids."
-        is_wanted, is_kept = np.zeros(len(self.events), bool), np.zeros(len(self.subject_ids), bool)
-        is_wanted[rows] = True
-        subjects = np.flatnonzero(np.bincount(self.subject[rows]))
-        is_kept[subjects[:: len(subjects) // most + 1]] = True
-        rows = np.flatnonzero(is_wanted & is_kept[self.subject] & ~self.is_reserved)
-        names = {"subject_id": (self.subject, self.subject_ids), "code": (self.code, self.code_names)}
-        columns = {name: pd.Categorical.from_codes(of[rows], words) for name, (of, words) in names.items()}
-        values = {name: self.events[name].array[rows] for name in ("numeric_value", "unit") if name in self.events}
-        return pd.DataFrame(columns | values)
+        has_rows, is_kept, parts = *np.zeros((2, len(self.subject_ids)), bool), []
+        for shard, its_rows in self.beside(rows):
+            has_rows[shard.own][shard.subject[its_rows]] = True
+        is_kept[np.flatnonzero(has_rows)[:: has_rows.sum() // most + 1]] = True
+        for shard, its_rows in self.beside(rows):
+            is_wanted = np.zeros(len(shard.events), bool)
+            is_wanted[its_rows] = True
+            kept = np.flatnonzero(is_wanted & is_kept[shard.own][shard.subject] & ~shard.is_reserved)
+            values = {name: shard.events[name].array[kept] for name in ("numeric_value", "unit") if name in self.events}
+            numbers = {"subject_id": shard.subject[kept] + shard.own.start, "code": shard.code[kept]}
+            parts.append(pd.DataFrame(numbers | values))
+        table, names = pd.concat(parts, ignore_index=True), {"subject_id": self.subject_ids, "code": self.code_names}
+        return table.assign(**{name: pd.Categorical.from_codes(table[name], words) for name, words in names.items()})
 
     @cached_property
     def births(self) -> np.ndarray:
@@ -246,13 +285,10 @@ def refuse_mixed_zones(timeline: Timeline, attrs: Mapping[str, Any], name: str) 
         )
 
 # %% ../../../nbs/data/events/timeline.ipynb #0b6822e0
-def facts_in_visits(timeline: Timeline, is_train: np.ndarray) -> list[str]:
-    "The kinds of code that the training subjects' rows show to be facts, though they carry a visit."
-    if timeline.visit is None or not (np.isnan(timeline.time) & (timeline.visit >= 0) & ~timeline.is_reserved).any():
-        return []
-    rows = is_train[timeline.subject] & ~timeline.is_reserved
-    timed = set(timeline.kinds[np.unique(timeline.code[rows & ~np.isnan(timeline.time)])])
-    rows &= timeline.visit >= 0
+def _undated_in_visits(timeline: Timeline, rows: np.ndarray) -> pd.DataFrame | None:
+    "For each kind that has such `rows`: the patients with several visits, their codes, and those at every visit."
+    if timeline.visit is None or not ((rows := rows & (timeline.visit >= 0)) & np.isnan(timeline.time)).any():
+        return None
     table = pd.DataFrame({name: getattr(timeline, name)[rows] for name in ("subject", "visit", "code")})
     table["value"] = timeline.events["numeric_value"].to_numpy()[rows] if "numeric_value" in timeline.events else 0
     visits = table.groupby("subject")["visit"].nunique()
@@ -261,9 +297,24 @@ def facts_in_visits(timeline: Timeline, is_train: np.ndarray) -> list[str]:
         kind=lambda each: timeline.kinds[each["code"]], of=lambda each: visits[each["subject"]].to_numpy()
     )
     several = had[had["of"] > 1].assign(is_same=lambda each: each["visit"] == each["of"]).groupby("kind")
-    constant = (several["is_same"].mean() >= 0.99) & (several["subject"].nunique() >= 5)
-    named = {kind for kind in had["kind"].unique() if kind.upper() in DEMOGRAPHICS}
-    return sorted((named | set(constant.index[constant])) - timed)
+    counts = several.agg(patients=("subject", "nunique"), codes=("is_same", "size"), same=("is_same", "sum"))
+    return counts.reindex(had["kind"].unique(), fill_value=0)
+
+
+def facts_in_visits(timeline: Timeline, is_train: np.ndarray) -> list[str]:
+    "The kinds of code that the training subjects' rows show to be facts, though they carry a visit."
+
+    def trained(shard: Timeline) -> np.ndarray:
+        return is_train[shard.own][shard.subject] & ~shard.is_reserved
+
+    shards = timeline.shards() if "visit_id" in timeline.events else []
+    if not (parts := [part for shard in shards if (part := _undated_in_visits(shard, trained(shard))) is not None]):
+        return []
+    counts = pd.concat(parts).groupby(level=0).sum()
+    is_constant = (counts["same"] / counts["codes"] >= 0.99) & (counts["patients"] >= 5)
+    found = counts.index[is_constant | counts.index.str.upper().isin(DEMOGRAPHICS)]
+    timed = timeline.kinds[timeline.codes_among(lambda shard: trained(shard) & ~np.isnan(shard.time))]
+    return sorted(set(found) - set(timed))
 
 # %% ../../../nbs/data/events/timeline.ipynb #3fba3c66
 class Visits(NamedTuple):

@@ -8,8 +8,9 @@ __all__ = ['EVENTS', 'BIRTHS', 'NOTES', 'MEASUREMENTS', 'ENOUGH_SAMPLES', 'HOUR'
            'other_moments', 'deaths_by']
 
 # %% ../../../nbs/data/questions/needs.ipynb #12ccf4ff
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,9 @@ EVENTS, BIRTHS, NOTES, MEASUREMENTS = (
     "notes",
     "measurements",
 )
+
+
+_VISIT_IDS = "column visit_id"
 
 
 class Presence(NamedTuple):
@@ -69,12 +73,8 @@ def _presences(layout: Layout, timeline: Timeline, steps: Steps, early: bool) ->
         yield presence(NOTES, among(timeline.is_note[rows]))
     if layout.has_gaps:
         has_id = among(np.zeros(len(rows), bool) if timeline.visit is None else timeline.visit[rows] >= 0)
-        lengths, times = (
-            (spans.lengths, spans.step_times) if spans else (np.diff(steps.offsets), steps.time[steps.step])
-        )
-        needs_id = lengths > 1  # Without ids, each time is a visit of its own
-        groups_times = (timeline.time[steps.rows] != times).sum() > len(steps.rows) / 20
-        yield Presence("column visit_id", has_id, ~has_id & needs_id, 0.5 if groups_times else -1)
+        needs_id = (spans.lengths if spans else np.diff(steps.offsets)) > 1  # Without ids, each time is a visit
+        yield Presence(_VISIT_IDS, has_id, ~has_id & needs_id, 0.5)
     is_flag = timeline.is_fact & (look_up(layout.flags, timeline.code_names.tolist()) >= 0)[timeline.code]
     for kind in (kind for kind in layout.code_kinds if kind != HOSPITAL):  # No hospital reads as a new one does
         is_its, flags = timeline.is_kind(kind), [flag for flag in layout.flags if flag.startswith(f"{kind}//")]
@@ -117,16 +117,22 @@ ENOUGH_SAMPLES = 50
 def fit_gaps(
     layout: Layout,
     timeline: Timeline,
-    steps: Steps,
-    is_train: np.ndarray,  # For each sample
+    steps: Any,  # The `Steps` of each shard
+    is_train: Any,  # Likewise, for each sample
     early: bool = False,  # Go by each sample's first step
 ) -> dict[str, float]:
     "For each input that the model needs, the share of training samples that lack it."
-    gaps = {}
-    for name, has, lacks, most in _presences(layout, timeline, steps, early):
-        lacking, n = int(lacks[is_train].sum()), int((has | lacks)[is_train].sum())
+    counts: dict[tuple[int, str, float], np.ndarray] = defaultdict(lambda: np.zeros(2, int))
+    gaps, n_rows, n_moved = {}, 0, 0
+    for shard, its_steps, trained in timeline.beside(steps, is_train):
+        for place, (name, has, lacks, most) in enumerate(_presences(layout, shard, its_steps, early)):
+            counts[place, name, most] += lacks[trained].sum(), (has | lacks)[trained].sum()
+        if layout.has_gaps:
+            times = its_steps.spans.step_times if its_steps.spans else its_steps.time[its_steps.step]
+            n_rows, n_moved = n_rows + len(its_steps.rows), n_moved + (shard.time[its_steps.rows] != times).sum()
+    for (_, name, most), (lacking, n) in counts.items():
         share = lacking / n if n >= ENOUGH_SAMPLES else (lacking + 1) / (n + 1)
-        if share <= most and share < 1:
+        if share <= most and share < 1 and (name != _VISIT_IDS or n_moved > n_rows / 20):  # Or ids group no times
             gaps[name] = float(f"{share:.2g}")
     return gaps
 

@@ -66,9 +66,10 @@ class Conventions:
         cls,
         events: pd.DataFrame | None,  # From `read_events`
         labels: pd.DataFrame | None = None,  # From `read_labels`
+        parts: Iterable[pd.DataFrame] | None = None,  # The rows of `events`, if they are kept apart
     ) -> "Conventions":
         "The conventions by which these tables were read."
-        found = cls() if events is None else replace(cls.noted(events.attrs), **_seen_in(events))
+        found = cls() if events is None else replace(cls.noted(events.attrs), **_seen_in(events, parts or [events]))
         if labels is None:
             return found
         theirs = cls.noted(labels.attrs)
@@ -87,15 +88,18 @@ class Conventions:
         return replace(self, timed=timed, dated=kept.intersection(self.dated), facts=kept.intersection(self.facts))
 
 # %% ../../../nbs/sources/cells/conventions.ipynb #9dbad217
-def _seen_in(events: pd.DataFrame) -> dict[str, Any]:
-    codes, when = pd.Categorical(events["code"]), events["time" if "time" in events else "visit_order"].to_numpy()
-    facts = set(codes_at(codes, pd.isna(when)))
-    seen: dict[str, Any] = {"dated": set(codes_at(codes, ~pd.isna(when))) - facts, "facts": facts}
+def _seen_in(events: pd.DataFrame, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
+    facts, dated, kept, early, clocks = set[str](), set[str](), set[str](), set[str](), Clocks()
+    for part in parts:
+        codes, when = pd.Categorical(part["code"]), part["time" if "time" in part else "visit_order"].to_numpy()
+        facts.update(codes_at(codes, pd.isna(when)))
+        dated.update(codes_at(codes, ~pd.isna(when)))
+        if "time" in part:
+            clocks.add(codes, Written(when, at_day_end(when)))
+            kept.update([] if events.attrs.get("zoned") else codes_at(codes, at_midnight(when)))
+            early.update(codes_at(codes, when < RECORDS_BEGIN))
+    seen: dict[str, Any] = {"dated": dated - facts, "facts": facts}
     seen["sodium"] = bool(events.attrs.get("conventions", {}).get("sodium"))
     if "time" in events:
-        clocks = Clocks()
-        clocks.add(codes, Written(when, at_day_end(when)))
-        kept = [] if events.attrs.get("zoned") else codes_at(codes, at_midnight(when))
-        seen["timed"] = clocks.timed().union(kept) - {BIRTH, DEATH}
-        seen["early"] = bool(set(codes_at(codes, when < RECORDS_BEGIN)) - {BIRTH})
+        seen |= {"timed": clocks.timed().union(kept) - {BIRTH, DEATH}, "early": bool(early - {BIRTH})}
     return seen

@@ -11,7 +11,7 @@ import doctorai as dai
 from doctorai.data.batches.samples import batches_of
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.outcomes import outcome_cohort
-from doctorai.training.features import SUMMARIES, feature_table, features_of
+from doctorai.training.features import LATE_SUMMARIES, SUMMARIES, feature_table, features_of
 
 EVENTS, LABELS = ward()
 SPLITS = ("train", "valid", "test")
@@ -81,6 +81,10 @@ def test_features_are_what_pandas_gives_at_any_batch_size():
                 expected = [x[0], x[-1], x.min(), x.max(), x.mean(), x.std(), x[-1] - x[0], late, late - x.mean()]
             found = row.reindex([f"{name} ({summary})" for summary in SUMMARIES])
             np.testing.assert_allclose(found, [*expected, len(x)], atol=1e-5)
+            half, hours = pd.Series(column[3:]), np.flatnonzero(~np.isnan(column)) + 1
+            expected = [half.min(), half.max(), 6 - hours[-1] if len(x) else np.nan, half.sum(), sum((hours / 6) ** 3)]
+            found = row.reindex([f"{name} ({summary})" for summary in LATE_SUMMARIES])
+            np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_zero_and_missing_stay_apart_in_fitting_and_predicting():

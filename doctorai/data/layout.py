@@ -136,6 +136,7 @@ class Layout:
     ranges: dict[str, list[float]] = field(default_factory=dict)  # Of the features that are columns of the label table
     reads_text: bool = True  # Whether the entities come from the events' own notes
     repeated: bool = False  # Whether many predictions read each record; models then keep to what one pass can give
+    late_summaries: bool = False  # Whether trees also summarise the end of each variable's course
 
     @property
     def static(self) -> list[str]:

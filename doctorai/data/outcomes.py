@@ -664,7 +664,7 @@ def outcome_cohort(
     late = late_facts(timeline, billed=bool(ready))
     timeline.ledger.leave(late, "rows without a time that may tell how a stay ended")
     task.layout = Layout.fit(timeline, steps, is_train, gaps=task.step is None, hidden=late)
-    task.layout.repeated = repeated
+    task.layout.repeated, task.layout.late_summaries = repeated, not repeated
     training_rows = steps.rows[np.repeat(is_train, np.diff(steps.offsets))[steps.step]]
     task.notes = NoteReader.fit(notes, timeline, training_rows)
     found = _fit_notes(task, timeline, table, steps, is_train, left_out) if task.notes else None

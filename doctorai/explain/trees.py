@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 from ..data.batches.samples import Batch, Samples
 from ..data.layout import Layout
 from .methods import AGE, GAP, LENGTH, NO_STEP, Attribution, attribution_of, inputs_of
-from ..training.features import SUMMARIES, feature_table
+from ..training.features import LATE_SUMMARIES, SUMMARIES, feature_table
 from ..training.trees.predictor import TreePredictor
 from ..training.trees.recent import RECENT, RUNNING_SUMMARIES
 
@@ -34,7 +34,7 @@ def _shapley_values(predictor: TreePredictor, batch: Batch, label: int) -> tuple
 # %% ../../nbs/explain/trees.ipynb #d121fa7a
 _KINDS = {"count": "code", "last step": "code", "entity": "entity", "static": "fact", "sample": "timing"}
 _KINDS |= {"activity": "timing"}
-_KINDS |= dict.fromkeys(SUMMARIES + RUNNING_SUMMARIES, "variable")
+_KINDS |= dict.fromkeys(SUMMARIES + LATE_SUMMARIES + RUNNING_SUMMARIES, "variable")
 MOST_CELLS = 1 << 24  # XGBoost gives Shapley values as a dense array
 
 
@@ -59,6 +59,12 @@ def _is_source(pairs: pd.DataFrame, lengths: np.ndarray) -> np.ndarray:
         "sample": is_last,
         "steps since": is_last,
     }
+    is_late = step >= lengths[pairs["sample"]] // 2
+    late = value.where(is_late).groupby(pairs["cell"])
+    is_only_early = ~is_late.groupby(pairs["cell"]).transform("any") & is_last
+    rules["late total"] = is_late | is_only_early
+    for group, extreme in {"late lowest": "min", "late highest": "max"}.items():
+        rules[group] = is_late & (value == late.transform(extreme)) | is_only_early
     is_recent = step >= lengths[pairs["sample"]] - RECENT
     rules |= {group: is_recent | is_last for group in RUNNING_SUMMARIES if "recent" in group}
     return np.select([pairs["group"] == group for group in rules], list(rules.values()), True)

@@ -73,6 +73,7 @@ class Target:
     tree_learner = "training.trees.learner:TreeLearner"
     tree_predictor = "training.trees.predictor:TreePredictor"
     members: tuple[str, ...] = ("gru", "xgboost", "logistic")  # Of the ensemble that `doctorai train` fits
+    series_members: ClassVar[dict[str, int]] = {"gru": 1, "xgboost": 2, "perceptron": 1}  # With measurements; shares
     family = "training.linear.families:Logistic"  # Of its regression
     linear_learner = "training.linear.learner:RegressionLearner"
     linear_predictor = "training.linear.learner:LinearPredictor"

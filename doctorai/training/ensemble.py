@@ -88,11 +88,12 @@ PRIOR_PATIENTS = 1000
 class EnsembleLearner(CohortLearner):
     "Fitted learners, weighted on validation patients."
 
-    def __init__(self, learners: Sequence[CohortLearner]):
+    def __init__(self, learners: Sequence[CohortLearner], shares: Sequence[float] | None = None):
         self.learners, self.by_name = list(learners), dict[str, CohortLearner]()
         # If a member began as another model, so did the whole.
         self.cohort = max((each.cohort for each in learners), key=lambda cohort: cohort.task.split_rule.inherited)
-        self.weights = [1 / len(learners)] * len(learners)
+        self.prior = np.array(shares or [1] * len(learners)) / sum(shares or [len(learners)])
+        self.weights = self.prior.tolist()
 
     def predictor(self) -> EnsemblePredictor:
         return EnsemblePredictor(self.cohort.task, [learner.predictor() for learner in self.learners], self.weights)
@@ -116,7 +117,7 @@ class EnsembleLearner(CohortLearner):
         products /= np.trace(products) or 1
         equal, sums_to_one = np.full(n, 1 / n), {"type": "eq", "fun": lambda weights: weights.sum() - 1}
         best = minimize(lambda w: w @ products @ w, equal, bounds=[(0, 1)] * n, constraints=sums_to_one, tol=1e-12).x
-        weights = valid.n_patients * best + PRIOR_PATIENTS * equal
+        weights = valid.n_patients * best + PRIOR_PATIENTS * self.prior
         self.weights = (weights / weights.sum()).tolist()
 
 # %% ../../nbs/training/ensemble.ipynb #fe5882cb
@@ -132,15 +133,19 @@ def ensemble_learner(
 
 
 def fit_ensemble(cohort: Cohort, run: Run) -> EnsembleLearner:
-    "As `doctorai train` fits it: a GRU where there is a history, trees, and for outcomes a regression, side by side."
-    wants_network = cohort.task.has_history or run.settings.epochs or run.settings.init
-    names = [name for name in cohort.task.target.members if wants_network or not MODELS[name].network]
+    "As `doctorai train` fits it, side by side: a GRU where there is a history, trees, and for outcomes a third."
+    task, wants_network = cohort.task, cohort.task.has_history or run.settings.epochs or run.settings.init
+    is_series = task.layout.variables and task.layout.late_summaries and task.target.series_members
+    shares = task.target.series_members if is_series else dict.fromkeys(task.target.members, 1)
+    names = [name for name in shares if wants_network or not MODELS[name].network]
     if odd := [name for name in run.settings.set or () if name.partition(".")[0] not in names]:
         raise InputError(f"--set {odd[0]} names none of {', '.join(names)}; write it as in xgboost.max_depth=3.")
     for name in names:
         load(MODELS[name].fit)  # Libraries are loaded by one thread
     jobs = [partial(run._replace(model=name).fit, cohort) for name in names]
-    members = dict(zip(names, in_threads(jobs) if world_size() == 1 else [job() for job in jobs], strict=True))
-    ensemble = ensemble_learner(list(members.values()))
+    jobs += [partial(load(task.target.fit_baselines), cohort)] if is_series else []  # Kept for the report
+    members = dict(zip(names, in_threads(jobs) if world_size() == 1 else [job() for job in jobs], strict=False))
+    ensemble = EnsembleLearner(list(members.values()), [shares[name] for name in names])
+    ensemble.fit()
     ensemble.by_name = members
     return ensemble

@@ -43,6 +43,7 @@ METHODS = {
     "chefer": Method("explain.attention:chefer", "Chefer relevance"),
     "tree-shap": Method("explain.trees:tree_shap", "TreeSHAP", "the trees' average in training"),
     "coefficients": Method("explain.trees:tree_shap", "the linear model's terms", "no codes, and typical values"),
+    "rescale": Method("explain.trees:tree_shap", "the perceptron's contributions", "no codes, and typical values"),
     "members": Method(
         "explain.methods:members", "the members' weighted contributions", "the mean of the members' own", (True,)
     ),
@@ -112,6 +113,16 @@ MODELS = {
         options=(),
         only=("binary", "multiclass", "multilabel", "regression", "time-to-event"),
         space={"penalty": (0.01, 1e4)},
+    ),
+    "perceptron": ModelKind(
+        "a small neural network on summaries of the record",
+        explainers=("rescale",),
+        fit="training.perceptron:fit_perceptron",
+        predictor="training.perceptron:Perceptron",
+        saved_as="perceptron",
+        options=(),
+        only=("binary", "multiclass", "multilabel", "regression"),
+        space={"lr": (3e-4, 1e-2), "wd": (0.1, 10.0), "input_dropout": (0.0, 0.7)},
     ),
     "ensemble": ModelKind(
         "several models combined",

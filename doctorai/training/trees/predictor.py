@@ -7,7 +7,7 @@ __all__ = ['Recurrence', 'TreePredictor', 'refuse_other_layout']
 
 # %% ../../../nbs/training/trees/predictor.ipynb #8c7b1912
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -158,7 +158,8 @@ def refuse_other_layout(saved: Task, given: Task) -> None:
     "Stop, naming the difference, unless two tasks have the same features and labels."
     if saved.mode != given.mode:
         raise InputError(f"The trees are for a {saved.mode} task and these DataLoaders for a {given.mode} one.")
-    features = [list(feature_table(task.layout)["name"]) for task in (saved, given)]
+    layouts = saved.layout, replace(given.layout, late_summaries=saved.layout.late_summaries)  # Trees make their own
+    features = [list(feature_table(layout)["name"]) for layout in layouts]
     for kind, (old, new) in {"features": features, "labels": (saved.labels, given.labels)}.items():
         if old != new:
             lacking, extra = sorted(set(old) - set(new)), sorted(set(new) - set(old))

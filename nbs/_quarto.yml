@@ -60,6 +60,7 @@ website:
             contents:
               - auto: sources/*.ipynb
               - {section: cells, contents: sources/cells/*}
+              - {section: FHIR, contents: sources/fhir/*}
               - {section: files, contents: sources/files/*}
               - {section: formats, contents: sources/formats/*}
               - {section: eICU, contents: sources/formats/eicu/*}

@@ -18,7 +18,8 @@ from doctorai.sources.read import SOURCES, available_kinds, kinds_among, read_ev
 SUBJECTS = {"subject_id", "person_id", "patient", "patient_nbr", "desynpuf_id", "recordid", "uniquepid"}
 VISITS = {"hadm_id", "visit_occurrence_id", "encounter", "encounter_id", "clm_id"}
 VISITS |= {"patientunitstayid", "patienthealthsystemstayid"}
-WITH_IDS = [source for source in SOURCES if source != "physionet2019"]  # Its files have no column of ids
+OF_TABLES = [source for source in SOURCES if source != "fhir"]
+WITH_IDS = [source for source in OF_TABLES if source != "physionet2019"]  # Its files have no column of ids
 TABULAR = [source for source in WITH_IDS if source != "physionet2012"]
 
 
@@ -99,7 +100,7 @@ def times_of(events, code):
     return [str(time)[:16] for time in events.time[events.code == code]]
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", OF_TABLES)
 def test_rows_add_up_whatever_is_spoiled(tmp_path, source):
     clean, chance, read = generated(source, tmp_path), random.Random(source), 0
     for kinds in [None, "all", *available_kinds(clean)]:
@@ -126,6 +127,25 @@ def test_rows_add_up_whatever_is_spoiled(tmp_path, source):
     assert read >= 3
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_fhir_resources_add_up_whatever_is_spoiled(tmp_path, seed):
+    folder, chance, given = write_example("fhir", tmp_path), random.Random(seed), 0
+    for file in sorted(folder.iterdir()):
+        resources = [json.loads(line) for line in file.read_text().splitlines()]
+        for resource in resources[1:]:
+            emptied = {chance.choice(sorted(resource.keys() - {"resourceType", "id"})): None}
+            resource |= chance.choice([emptied, emptied, {"status": "entered-in-error"}, {"resourceType": "Claim"}])
+        resources += [resources[0], {"count": 3}]
+        file.write_text("\n\n".join(map(json.dumps, resources)))
+        given += len(resources)
+    (folder / "wards.csv").write_text("ward,beds\nA,3\n")
+    (folder / "manifest.json").write_text('{"output": [{"type": "Patient"}]}')
+    for kinds in [None, "all", *available_kinds(folder)]:
+        events = read_events(folder, kinds=kinds)
+        assert given == events.attrs["rows_read"] == events.attrs["rows_used"] + sum(events.attrs["left_out"].values())
+        assert {"wards.csv", "manifest.json"} <= listed(events) and events.attrs["rows_used"] <= len(events)
+
+
 @pytest.mark.parametrize("source", WITH_IDS)
 def test_respelt_ids_and_missing_values_change_nothing(tmp_path, source):
     folder, chance = generated(source, tmp_path), random.Random(source)
@@ -141,7 +161,7 @@ def test_respelt_ids_and_missing_values_change_nothing(tmp_path, source):
     assert plain(read_events(folder, kinds="all")) == expected
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", OF_TABLES)
 def test_a_patient_reads_alone_as_among_others(tmp_path, source):
     folder = generated(source, tmp_path)
     events = read_events(folder, kinds="all")

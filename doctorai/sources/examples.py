@@ -6,6 +6,8 @@
 __all__ = ['write_example']
 
 # %% ../../nbs/sources/examples.ipynb #e4d2f41a
+import json
+from base64 import b64encode
 from pathlib import Path
 from textwrap import dedent
 
@@ -209,6 +211,68 @@ _FILES = {
             000A,2,20090831,20090902,4280,""",
     },
 }
+
+# %% ../../nbs/sources/examples.ipynb #df785cb5
+def _coded(system: str, code: str, display: str) -> dict:
+    return {"coding": [{"system": system, "code": code, "display": display}]}
+
+
+def _encounter(id_: str, patient: str, setting: str, start: str, end: str) -> dict:
+    period = {"start": f"2021-{start}:00-05:00", "end": f"2021-{end}:00-05:00"}
+    about = {"id": id_, "status": "finished", "subject": {"reference": f"Patient/{patient}"}, "period": period}
+    return about | {"class": {"code": setting}}
+
+
+def _during(encounter: str, **elements: object) -> dict:
+    subject = {"reference": "Patient/bo" if encounter == "e3" else "Patient/ann"}
+    return {"subject": subject, "encounter": {"reference": f"Encounter/{encounter}"}, **elements}
+
+
+def _ndjson(name: str, resources: list[dict]) -> str:
+    return "\n".join(json.dumps({"resourceType": name, "id": str(n), **each}) for n, each in enumerate(resources, 1))
+
+# %% ../../nbs/sources/examples.ipynb #71b8a71c
+_ICD, _LOINC = "http://hl7.org/fhir/sid/icd-10-cm", "http://loinc.org"
+_RESOURCES: dict[str, list[dict]] = {
+    "Patient": [
+        {"id": "ann", "gender": "female", "birthDate": "1950-03-01"},
+        {"id": "bo", "gender": "male", "birthDate": "1944", "deceasedDateTime": "2021-02-03"},
+    ],
+    "Encounter": [
+        _encounter("e1", "ann", "IMP", "03-01T08:00", "03-05T12:00"),
+        _encounter("e2", "ann", "AMB", "11-12T09:00", "11-12T09:20"),
+        _encounter("e3", "bo", "IMP", "02-01T22:10", "02-03T04:30"),
+    ],
+    "Condition": [
+        _during("e1", code=_coded(_ICD, "I50.9", "Heart failure"), onsetDateTime="2009"),
+        _during("e2", code=_coded(_ICD, "I10", "Hypertension"), recordedDate="2021-11-12"),
+        _during("e2", code=_coded(_ICD, "J45.909", "Asthma"), verificationStatus={"coding": [{"code": "refuted"}]}),
+        _during("e3", code=_coded("http://snomed.info/sct", "91302008", "Sepsis")),
+    ],
+    "Procedure": [_during("e1", code=_coded("http://snomed.info/sct", "40701008", "Echocardiography"))],
+    "MedicationRequest": [
+        _during("e1", medicationCodeableConcept={"text": "Furosemide"}, authoredOn="2021-03-01T09:30:00-05:00")
+    ],
+    "Observation": [
+        _during(
+            "e1",
+            code=_coded(_LOINC, "2160-0", "Creatinine"),
+            valueQuantity={"value": 1.4, "code": "mg/dL"},
+            effectiveDateTime="2021-03-02T06:00:00-05:00",
+            issued="2021-03-02T07:10:00-05:00",
+        ),
+        _during("e2", code=_coded(_LOINC, "72166-2", "Smoking status"), valueCodeableConcept={"text": "Never smoked"}),
+    ],
+    "DiagnosticReport": [
+        _during(
+            "e1",
+            code=_coded(_LOINC, "18748-4", "Imaging report"),
+            issued="2021-03-01T10:00:00-05:00",
+            presentedForm=[{"contentType": "text/plain", "data": b64encode(b"No pneumonia.").decode()}],
+        )
+    ],
+}
+_FILES["fhir"] = {f"{name}.ndjson": _ndjson(name, resources) for name, resources in _RESOURCES.items()}
 
 # %% ../../nbs/sources/examples.ipynb #56153f03
 def write_example(

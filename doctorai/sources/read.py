@@ -17,6 +17,9 @@ from .cells.columns import split_of_subjects
 from .cells.conventions import Conventions
 from .cells.settling import stays_as_read
 from .cells.values import TEXT, words_of
+from .fhir.export import FHIR, Export
+from .fhir.files import looks_like_fhir
+from .files.finding import JSON, JSON_FILE, TABLES, files_among
 from .files.parts import split_folders
 from .formats.dataset import Dataset
 from .formats.declarations import KINDS
@@ -37,7 +40,7 @@ from .tables import Data, File, are_parts, find_files, open_tables
 # %% ../../nbs/sources/read.ipynb #46f44508
 SOURCES = {
     source.name: source
-    for source in (MIMIC3, MIMIC4, EICU, MEDS, OMOP, SYNTHEA, PHYSIONET2012, PHYSIONET2019, UCI, DESYNPUF)
+    for source in (MIMIC3, MIMIC4, EICU, MEDS, OMOP, FHIR, SYNTHEA, PHYSIONET2012, PHYSIONET2019, UCI, DESYNPUF)
 }
 PLAIN = "table"
 
@@ -79,6 +82,21 @@ def _recognise(
     return found[0] if found else None
 
 # %% ../../nbs/sources/read.ipynb #6426e9f6
+def _open(
+    data: str | Path, source: str | None, encoding: str | None, unread: dict[str, str], **options: Any
+) -> Dataset | Export | list[File]:
+    "The source that `data` is, or else the files of a table of events."
+    if source != FHIR.name:
+        files = files_among(data, TABLES, unread)
+        if files and (dataset := _recognise(files, str(data), source, encoding, unread=unread, **options)):
+            return dataset
+        named = (file for file in ([] if source else files_among(data, JSON)) if JSON_FILE.fullmatch(file.name))
+        if not any(map(looks_like_fhir, named)):
+            return files or find_files(data)
+    others: dict[str, str] = {}
+    return Export(find_files(data, others, JSON), str(data), encoding, others, options.get("conventions"))
+
+# %% ../../nbs/sources/read.ipynb #e1481cb4
 def available_kinds(
     data: Data,  # As for `read_events`
     source: str | None = None,  # As for `read_events`
@@ -88,9 +106,8 @@ def available_kinds(
     "The kinds of event that `data` has; None for a table of events, which is read whole."
     if isinstance(data, pd.DataFrame):
         return None
-    unread: dict[str, str] = {}
-    dataset = _recognise(find_files(data, unread), str(data), source, encoding, unread=unread)
-    return dataset.available_kinds(even_empty) if dataset else None
+    found = _open(data, source, encoding, {})
+    return None if isinstance(found, list) else found.available_kinds(even_empty)
 
 
 def kinds_among(
@@ -104,8 +121,8 @@ def kinds_among(
     available = available_kinds(data, source, encoding, even_empty) or []
     return [kind for kind in wanted if kind in available] or None
 
-# %% ../../nbs/sources/read.ipynb #e1481cb4
-def _chosen_kinds(kinds: str | Sequence[str] | None, dataset: Dataset) -> list[str]:
+# %% ../../nbs/sources/read.ipynb #9bd081a3
+def _chosen_kinds(kinds: str | Sequence[str] | None, dataset: Dataset | Export) -> list[str]:
     names = [name.strip().lower() for name in (kinds.split(",") if isinstance(kinds, str) else kinds or [])]
     if unknown := [name for name in names if name not in (*KINDS, "all")]:
         raise InputError(f"--kinds {unknown[0]!r} is unknown: choose from {', '.join(KINDS)} or all.")
@@ -115,7 +132,7 @@ def _chosen_kinds(kinds: str | Sequence[str] | None, dataset: Dataset) -> list[s
     # The measurements are labs and chart values over again.
     return [kind for kind in found if kind != "measurements" or not {"labs", "chart"} & set(found)]
 
-# %% ../../nbs/sources/read.ipynb #9bd081a3
+# %% ../../nbs/sources/read.ipynb #79ef3d92
 def stream_events(
     data: Data,
     *,
@@ -138,10 +155,10 @@ def stream_events(
             raise InputError(f"--source {source} reads files, not a DataFrame: pass the folder.")
         origins, name = [data], "the DataFrame"
     else:
-        files, name = find_files(data, unread), str(data)
-        options = {"date_format": date_format, "unread": unread, "conventions": conventions}
-        if dataset := _recognise(files, name, PLAIN if columns else source, encoding, **options):
-            return dataset.events(_chosen_kinds(kinds, dataset))
+        options = {"date_format": date_format, "conventions": conventions}
+        if not isinstance(found := _open(data, PLAIN if columns else source, encoding, unread, **options), list):
+            return found.events(_chosen_kinds(kinds, found))
+        files, name = found, str(data)
         is_one_table = len(files) == 1 or source or columns or are_parts(files) or split_folders(files)
         origins = files
         if Path(data).expanduser().is_dir() and not is_one_table:

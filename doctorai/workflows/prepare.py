@@ -16,10 +16,11 @@ import pyarrow.parquet as pq
 
 from ..errors import InputError
 from ..files import refuse_to_lose, written_whole
+from ..sources.files.finding import JSON, TABLES, files_among
 from ..sources.read import stream_events
 from ..sources.stream import EventStream
 from ..sources.summary import EventSummary
-from ..sources.tables import ATTRS_KEY, Data, find_files, note_beside
+from ..sources.tables import ATTRS_KEY, Data, note_beside
 
 # %% ../../nbs/workflows/prepare.ipynb #aa7fb5e7
 def _counted(stream: EventStream, summary: EventSummary) -> Iterator[pa.RecordBatch]:
@@ -55,7 +56,8 @@ def input_files(*given: object) -> Iterator[Path]:
     "The files that these names, folders and patterns stand for. A DataFrame has none."
     for each in given:
         if isinstance(each, str | Path):
-            yield from (file for file in find_files(each) if isinstance(file, Path))
+            files = [*files_among(each, TABLES), *files_among(each, JSON)]
+            yield from (file for file in files if isinstance(file, Path))
 
 # %% ../../nbs/workflows/prepare.ipynb #45a02e85
 def prepare(

@@ -6,27 +6,18 @@
 __all__ = ['SYNTHEA']
 
 # %% ../../../nbs/sources/formats/synthea.ipynb #8ceec1f1
-import re
-
 import pandas as pd
 
 from ..cells.rows import Rows
 from ..cells.values import recode
+from ..codes import system_named
 from . import fields as F
 from .declarations import Context, Field, Rule, Source, TableSpec
 from ..schema import BIRTH, DEATH, HOSPITAL_ADMISSION
 
 # %% ../../../nbs/sources/formats/synthea.ipynb #b7fa534f
-_SYSTEMS = {"ICD//10": r"ICD\W?10", "ICD//9": r"ICD\W?9", "SNOMED": "SNOMED", "RXNORM": "RXNORM", "LOINC": "LOINC"}
-
-
-def _system_of(word: str) -> str:
-    known = (name for name, pattern in _SYSTEMS.items() if re.search(pattern, word, re.IGNORECASE))
-    return next(known, word.rstrip("/").rpartition("/")[2].upper())
-
-
 def _system(rows: Rows, data: Context) -> pd.Categorical:
-    return recode(rows.text("system"), lambda words: [_system_of(word) for word in words])
+    return recode(rows.text("system"), lambda words: [system_named(word) for word in words])
 
 
 def _coded(kind: str, table: str, prefix: str, usual_system: str, time: Field) -> Rule:

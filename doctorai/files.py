@@ -9,7 +9,7 @@ __all__ = ['stamp_of', 'refuse_unwritable', 'refuse_to_lose', 'sweep', 'scratch_
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from hashlib import file_digest
 from pathlib import Path
@@ -167,15 +167,15 @@ def written_whole(
 # %% ../nbs/files.ipynb #56cbfa10
 def write_durably(
     path: str | Path,
-    content: bytes,
+    content: bytes | Callable[[Path], object],  # Or what writes it to a path, if it is too large to hold
     kind: str | None = None,  # As for `refuse_to_lose`; None where the caller has itself checked what is there
     like: Path | None = None,  # The file whose permissions it takes; by default the one that it replaces
 ) -> None:
     "Replace a file in one step, with content that has reached the disk."
     try:
-        with _replacing(path, kind, like) as temporary, temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        with _replacing(path, kind, like) as temporary:
+            content(temporary) if callable(content) else temporary.write_bytes(content)
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error.strerror}); what was there is unchanged.") from None

@@ -4,6 +4,7 @@ import gc
 import inspect
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -86,6 +87,34 @@ def test_get_preds_is_in_the_order_of_predictions(mode, tmp_path):
     said = said.groupby([table[name] for name in new.items.ids], sort=False).max()
     assert truth is None and new.items.ids["subject_id"].tolist() == said.index.get_level_values(0).tolist()
     close(scores.amax(1), said)
+
+
+def test_fastais_accuracy_is_right_on_what_get_preds_gives_for_yes_or_no(tmp_path):
+    for learn in (trained("binary"), fitted_trees(data_of("binary")[2])):
+        scores, truth = learn.get_preds(0)
+        is_right = (scores.numpy()[:, 0] > 0.5) == truth.numpy()
+        assert scores.shape == (len(truth), 1) and is_right.mean() > 1 - truth.mean()
+        close(fm.accuracy(scores, truth), is_right.mean())
+        close(fm.error_rate(scores[truth == 1].cpu(), truth[truth == 1]), 1 - is_right[truth == 1].mean())
+        close(fm.RocAucBinary()(scores, truth), dai.metrics(learn.predictions("train"))["auroc"])
+        assert scores.argmax(0).item() == scores.argmax().item() == scores.numpy().argmax()
+        torch.save(scores, tmp_path / "scores")
+        assert torch.equal(torch.load(tmp_path / "scores"), scores)
+
+
+def test_no_onset_risk_is_given_for_a_disease_that_the_patient_has():
+    events = dai.synthetic_onsets(150)
+    dls = dai.onset_dls(events, horizon="1y,5y", device="cpu")
+    new = dls.test_dl(events)
+    for learn in (fit(dai.gru_learner(dls, **TINY), 1), fitted_trees(dls, rounds=2)):
+        with learn.no_bar() if hasattr(learn, "no_bar") else nullcontext():
+            (scores, (_, onsets)), of_new = learn.get_preds(), learn.get_preds(dl=new)[0].numpy()
+        assert torch.equal(scores.isnan(), (onsets < 0).repeat_interleave(2, 1)) and (onsets < 0).any()
+        close(np.sort(of_new[~np.isnan(of_new)]), np.sort(learn.predict(events)["probability"].dropna()))
+        shown = learn.show_results(max_n=50, shuffle=False, show=False)
+        had = shown["truth"].str.extractall("not at risk of (.*)")[0].droplevel(1)
+        assert len(had) and not any(disease in shown["predicted"][row] for row, disease in had.items())
+        assert not shown["predicted"].str.contains("nan%").any()
 
 
 @pytest.mark.parametrize("mode", MODES)

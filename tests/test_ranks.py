@@ -78,5 +78,13 @@ def test_two_ranks_learn_what_one_does(tmp_path):
         torch.testing.assert_close(first[name]["gradients"], expected["gradients"], atol=1e-5, rtol=1e-3)
         assert first[name]["history"] == second[name]["history"]
         assert first[name]["history"] == [pytest.approx(record, rel=1e-3) for record in expected["history"]]
+        shares = [each[name]["validated"] for each in (first, second)]
+        if name == "fastai's metric":
+            assert shares == [expected["validated"]] * 2
+        else:
+            assert sum(shares) == expected["validated"] and max(shares) <= 0.75 * sum(shares)
+        if alone := first[name]["best epoch, on one rank alone"]:  # The same weights, so only rounding may differ
+            best = min(first[name]["history"], key=lambda record: record["valid_loss"])
+            assert list(best.values())[1:] == pytest.approx(alone, rel=1e-5)
         assert first[name]["trees"] == second[name]["trees"]
         assert first[name]["trees' accuracy"] == pytest.approx(expected["trees' accuracy"], abs=0.02)

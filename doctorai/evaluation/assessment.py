@@ -18,7 +18,7 @@ import pandas as pd
 
 from ..errors import InputError
 from .calibration.reliability import calibration_curve, calibration_summary
-from .fairness import MOST_GROUPS, Fairness, fairness
+from .fairness import ALL_OTHERS, MOST_GROUPS, Fairness, fairness, pooled
 from .leaks import Leak
 from .metrics.breakdown import recall_breakdown
 from .metrics.classes import confusion_matrix, per_class
@@ -211,9 +211,13 @@ def assess(
     for add_tables in target.evidence:
         load(add_tables)(assessment, models, baselines)
     # An attribute with a value for nearly every patient is no grouping, and may be an identifier.
-    groupings = [column for column in main.attributes if 0 < main.attributes[column].nunique() <= MOST_GROUPS]
+    groupings = {
+        column: values
+        for column in main.attributes
+        if (values := pooled(main, column)).nunique() <= MOST_GROUPS and (values.dropna() != ALL_OTHERS).any()
+    }
     if groupings:
-        assessment.fairness = fairness(main, main.attributes[groupings], threshold, names=headline[:1])
+        assessment.fairness = fairness(main, pd.DataFrame(groupings), threshold, names=headline[:1])
     if gaps is not None and len(gaps):
         assessment.gaps = _gap_table(gaps)
     return assessment

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 
 from ..errors import InputError
+from ..sources.ids import STAY
 from ..targets.arrays import numbers
 from ..targets.registry import infer_mode, target_of
 from ..targets.target import ANALYSES, Target, load
@@ -115,8 +116,9 @@ class Predictions:
 
     @cached_property
     def patient(self) -> np.ndarray:
-        "Each row's patient, numbered from 0 in order of appearance."
-        return pd.factorize(self.ids["subject_id"], use_na_sentinel=False)[0]
+        "Each row's patient, numbered from 0 in order of appearance. Subjects that are one patient's stays share it."
+        row, subjects = pd.factorize(self.ids["subject_id"], use_na_sentinel=False)
+        return pd.factorize(np.array([str(each).partition(STAY)[0] for each in subjects.tolist()], object))[0][row]
 
     @property
     def n_patients(self) -> int:

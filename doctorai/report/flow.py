@@ -40,11 +40,11 @@ def flow_steps(
     change = as_typical(lost) - lost  # The last counts may be shown exactly elsewhere, so the earlier ones move
     left = left + (left > 0) * (change[::-1].cumsum(0)[::-1] - change)
 
-    def text(counts: np.ndarray) -> str:
-        named = zip(counts, ("patients", "predictions")[: 2 - (left[:, 0] == left[:, 1]).all()], strict=False)
-        return ", ".join(f"{rounded_text(count, hides)} {what}" for count, what in named if count > 0)
+    def text(counts: np.ndarray, exact: Sequence[int] = (0, 0)) -> str:
+        named = zip(counts, exact, ("patients", "predictions")[: 2 - (left[:, 0] == left[:, 1]).all()], strict=False)
+        return ", ".join(f"{rounded_text(n, hides and n != known)} {what}" for n, known, what in named if n > 0)
 
-    return [FlowStep(step[0], text(left[at]) or "none", text(lost[at])) for at, step in enumerate(flow)]
+    return [FlowStep(step[0], text(left[at], left[-1]) or "none", text(lost[at])) for at, step in enumerate(flow)]
 
 # %% ../../nbs/report/flow.ipynb #d502c6e7
 def draw_flow(steps: Sequence[FlowStep]) -> Plot:

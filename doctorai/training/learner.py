@@ -29,11 +29,9 @@ def _vocabularies(task: Any) -> list[Any]:
 
 def in_order(part: Any, items: Records) -> Any:
     "One of the results of `get_preds`, as tensors with a row for each of the `items`."
-    import torch
+    from doctorai.training.tensors import as_tensors
 
-    if part is None or isinstance(part, tuple):
-        return part and tuple(in_order(each, items) for each in part)
-    return torch.from_numpy(items.answered(np.asarray(part)))
+    return as_tensors(part, items)
 
 # %% ../../nbs/training/learner.ipynb #4ce9bb87
 class CohortLearner:

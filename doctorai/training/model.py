@@ -105,15 +105,19 @@ class Model:
             return None
         return check_drift(self.profile, self.task.profiled(timeline, rows, samples), scores)
 
+    def _flagged(self, table: pd.DataFrame) -> pd.DataFrame:
+        "With a flag for each column of risks, after the last of them, if there is a threshold."
+        risks = table.columns.intersection(["probability", *self.task.target.output_columns(self.task.labels)])
+        for name in risks[::-1] if self.threshold is not None else ():
+            flag = (table[name] >= self.threshold).astype("boolean").mask(table[name].isna())
+            table.insert(table.columns.get_loc(risks[-1]) + 1, name.replace("probability", "flag", 1), flag)
+        return table
+
     def _for_a_job(self, table: pd.DataFrame, stays: pd.DataFrame) -> pd.DataFrame:
         "The same columns on every run, whatever the data."
         reason = table.pop("reason") if "reason" in table else pd.Series(index=table.index, dtype="str")
         table = pd.concat([table[["subject_id"]], stays, table.drop(columns="subject_id")], axis=1)
-        if self.threshold is not None:
-            for name in self.task.target.output_columns(self.task.labels):
-                flag = (table[name] >= self.threshold).astype("boolean").mask(table[name].isna())
-                table[name.replace("probability", "flag", 1)] = flag
-        return table.assign(model=pd.Series(self.identity, table.index, "str"), reason=reason)
+        return self._flagged(table).assign(model=pd.Series(self.identity, table.index, "str"), reason=reason)
 
     def _of_no_stay(self, stays: pd.DataFrame, left_out: Counter) -> pd.DataFrame:
         types = {"subject_id": "str", "prediction_time": "datetime64[us]", "hours": "f4"}
@@ -153,7 +157,10 @@ class Model:
         samples, rows, reasons = asked = asked or self.task.unlabelled(timeline, labels, left_out)
         wanted = Wanted(top, horizon, codes, new_only)
         table, highest = self.task.answers(self, timeline, stays if latest else labels, asked, wanted)
-        table = table if stays is None else self._for_a_job(table, stays)
+        if stays is not None:
+            table = self._for_a_job(table, stays)
+        elif self.about.get("settings", {}).get("threshold") is not None:
+            table = self._flagged(table)
         left_out.update(f"predictions ({reason})" for reason in reasons[reasons != ""])
         cohort = Cohort.of(self.task, {}, left_out, timeline, labels)
         table.attrs = {"left_out": cohort.left_out, "account": cohort.lines()}

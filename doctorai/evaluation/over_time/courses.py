@@ -68,9 +68,10 @@ def courses_of(predictions: Predictions) -> Courses:
         began = np.zeros(len(ids))
         if "prediction_time" in ids and ids["prediction_time"].dtype.kind == "M":
             began = (ids["prediction_time"] - ids["prediction_time"].min()).to_numpy() / _HOUR - hours
-        order = np.lexsort((hours + began, predictions.patient))
+        subject = pd.factorize(ids["subject_id"])[0]  # Not the patient, whose stays may each have their own clock
+        order = np.lexsort((hours + began, subject))
         slack = 1 / 60 + 1e-6 * np.abs(hours[order][1:])  # The hours may be rounded
-        is_same = (np.diff(predictions.patient[order]) == 0) & (np.abs(np.diff(began[order])) < slack)
+        is_same = (np.diff(subject[order]) == 0) & (np.abs(np.diff(began[order])) < slack)
         gaps, days = np.diff(hours[order]), np.empty(len(ids))
         usual = np.median(gaps[is_same]) if is_same.any() else np.nan
         days[order] = np.append(np.where(is_same, gaps, usual), usual)[: len(ids)] / 24

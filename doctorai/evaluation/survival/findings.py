@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from ..assessment import Assessment, Named
 from .curves import benefit_of, incidence_curves
@@ -58,6 +58,12 @@ def within(assessment: Assessment) -> str:
     return f"within {horizon_text(assessment.extra['horizon']['days'].item())}"
 
 
+def _for_all_at_once(table: pd.DataFrame) -> np.ndarray:
+    "By how much to widen each outcome's 95% interval."
+    freedom = table["patients"].to_numpy() - 1
+    return stdtrit(freedom, 1 - 0.025 / len(table)) / stdtrit(freedom, 0.975)
+
+
 def by_outcome(assessment: Assessment) -> Iterator[str]:
     "What the headline covers, and how it varies."
     table, scope = shown_outcomes(assessment), assessment.extra["horizon"].iloc[0]
@@ -67,8 +73,11 @@ def by_outcome(assessment: Assessment) -> Iterator[str]:
         ends = f"from {c.min():.3f} for {c.idxmin()!r} to {c.max():.3f} for {c.idxmax()!r}"
         text = f"These figures are for events {within(assessment)}, and are the mean of {which} outcomes: {ends}."
         if "difference" in table:
-            ahead, behind = (table["difference_low"] > 0).sum(), (table["difference_high"] < 0).sum()
-            text += f" It clearly beats that baseline on {ahead} of {len(table)}, and trails on {behind or 'none'}."
+            lead = table["difference"]
+            needed = (table["difference_high"] - lead) * _for_all_at_once(table)
+            ahead, behind = ((side > needed).sum() or "none" for side in (lead, -lead))
+            text += f" Allowing for so many comparisons, it clearly beats that baseline on {ahead} of {len(table)},"
+            text += f" and trails on {behind}."
         yield text
     else:
         only = f", for {c.index[0]!r} alone: the other outcomes have too few cases" if assessment.n_labels > 1 else ""
@@ -85,7 +94,7 @@ def miscalibrated_outcomes(assessment: Assessment) -> Iterator[str]:
     if assessment.n_labels == 1 or name not in table:
         return
     off = np.log(table[name]).abs()
-    needed = np.log(table[f"{name}_high"] / table[name]) * ndtri(1 - 0.025 / len(table)) / ndtri(0.975)
+    needed = np.log(table[f"{name}_high"] / table[name]) * _for_all_at_once(table)
     wrong = table[(off > np.log(1.25)) & (off > needed)]
     if len(wrong):
         named = [f"{title!r} happened {ratio:.2f} times" for title, ratio in wrong[["title", name]].head(3).to_numpy()]

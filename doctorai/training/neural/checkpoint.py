@@ -31,15 +31,27 @@ from ...files import refuse_unwritable, write_durably
 from ..distributed import from_first_rank, rank
 
 # %% ../../../nbs/training/neural/checkpoint.ipynb #988c94dc
-def _pack(state: dict[str, Any]) -> bytes:
+def _tensors_of(state: dict[str, Any]) -> dict[str, torch.Tensor]:
     tensors: dict[str, torch.Tensor] = {}
+    storages: set[int] = set()
 
     def set_aside(tensor: torch.Tensor) -> dict[str, str]:
-        tensors[name := str(len(tensors))] = tensor.detach().cpu().clone()
+        tensor = tensor.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        tensors[name := str(len(tensors))] = tensor.clone() if storage in storages else tensor  # Tied weights
+        storages.add(storage)
         return {"tensor": name}
 
     outline = json.dumps(state, default=set_aside).encode()
-    return safetensors.torch.save({**tensors, "outline": torch.frombuffer(bytearray(outline), dtype=torch.uint8)})
+    return {**tensors, "outline": torch.frombuffer(bytearray(outline), dtype=torch.uint8)}
+
+
+def _write(state: dict[str, Any], path: Path) -> None:
+    "Straight from the tensors: a copy would be four times the model's size."
+    try:
+        safetensors.torch.save_file(_tensors_of(state), path)
+    except SafetensorError as error:
+        raise OSError(0, str(error)) from None
 
 
 def _unpack(content: bytes, device: torch.device) -> dict[str, Any]:
@@ -109,7 +121,7 @@ def _run_of(learn: Any) -> dict[str, str]:
     }
     digests = {name: sha256(json.dumps(part, sort_keys=True).encode()).hexdigest() for name, part in parts.items()}
     if not learn.history.records:  # A learner that was interrupted has moved on from them
-        digests["first weights"] = sha256(_pack(learn.model.state_dict())).hexdigest()
+        digests["first weights"] = sha256(safetensors.torch.save(_tensors_of(learn.model.state_dict()))).hexdigest()
     return digests
 
 # %% ../../../nbs/training/neural/checkpoint.ipynb #df0addc6
@@ -189,5 +201,5 @@ class Checkpoint(AfterTraining):
         }
         if self._version() not in (self.seen, None):
             raise InputError(f"Another run has written to the checkpoint {self.file}; give each run its own file.")
-        write_durably(self.file, _pack(state))
+        write_durably(self.file, partial(_write, state))
         self.seen = self._version()

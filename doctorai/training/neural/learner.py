@@ -39,12 +39,12 @@ from ...errors import InputError, refuse_unknown
 from ...evaluation.predictions import Predictions
 from ...models.losses import Loss, is_matrix
 from ...models.network import head_of
-from ..distributed import rank
-from ..learner import CohortLearner, in_order
+from ..distributed import rank, world_size
+from ..learner import CohortLearner
 from .callbacks import EpochLines, History, KeepBest, Seeded, StopOnNaN, Undoing
 from .checkpoint import Checkpoint
 from .exporting import export_learner
-from .hardware import MixedPrecision, hardware_callbacks, keep_freed_memory
+from .hardware import MixedPrecision, hardware_callbacks, keep_freed_memory, return_freed_memory
 from .looking_ahead import refuse_looking_ahead
 from .metrics import as_metric, should_rise
 from doctorai.training.neural.options import (
@@ -58,9 +58,11 @@ from doctorai.training.neural.options import (
 from .predictor import NetworkPredictor, default_architecture
 from .summary import network_summary
 from .transfer import Coverage
+from .validation import SharedValidation
 from ..predictor import predictions_of
 from ..registry import Run, load, model_kind
 from ..starting import parameter_groups, start_network
+from ..tensors import as_tensors
 
 # %% ../../../nbs/training/neural/learner.ipynb #6f112847
 class FusedAdam(Optimizer):
@@ -259,7 +261,7 @@ class NetworkLearner(CohortLearner, CarefulLearner):
             self.metrics = measures
         if items is None:
             return parts
-        parts = [in_order(each, items) for each in parts]
+        parts = [as_tensors(each, items, are_risks=act is None) for each in parts]
         scores = parts[0].numpy() if act is None and parts[0] is not None else None
         return (replace(items, scores=scores), *parts) if with_input else tuple(parts)
 
@@ -288,6 +290,7 @@ def network_learner(
         wanted.append(as_metric(monitor))
     history, patience, cbs = (given.pop(name, None) for name in ("history_file", "patience", "cbs"))
     callbacks = [History(history), Seeded(seed), StopOnNaN(), *hardware_callbacks(dls.device), *L(cbs)]
+    callbacks += [SharedValidation()] if world_size() > 1 else []
     callbacks += [KeepBest(monitor, patience)] if monitor else []
     callbacks += [GradientClip(clip)] if clip else []
     decay = head.wd * min(1, head.wd_rows / len(dls.cohort["train"].rows))
@@ -360,4 +363,6 @@ def fit_network(cohort: Cohort, run: Run, how: str = "fit_one_cycle", epochs: in
     saving = [Checkpoint(run.checkpoints / f"seed-{run.seed}.checkpoint")] if run.checkpoints else []
     with learn.no_bar(), learn.no_logging():
         getattr(learn, how)(settings.epochs or epochs or default_epochs(cohort), cbs=[EpochLines(run.log), *saving])
+    learn.opt = None  # Its state is twice the model's size, and the report has no use for it
+    return_freed_memory()
     return learn

@@ -30,6 +30,7 @@ class NamedMetric(Metric):
     def reset(self) -> None:
         self.learn: Any = None
         self.samples: Any = None
+        self.known: float | None = None  # Where the ranks have worked it out together
 
     def accumulate(self, learn: Any) -> None:
         if isinstance(learn.dl, SampleLoader):  # A bare list of batches does not say whose they are
@@ -41,7 +42,9 @@ class NamedMetric(Metric):
 
     @property
     def value(self) -> float | None:
-        return None if self.learn is None else metric(self.learn.epoch_predictions(self.samples), self.metric_name)
+        if self.known is not None or self.learn is None:
+            return self.known
+        return metric(self.learn.epoch_predictions(self.samples), self.metric_name)
 
 # %% ../../../nbs/training/neural/metrics.ipynb #3010b4f8
 def _chooses_a_class(measure: Metric) -> bool:

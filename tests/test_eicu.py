@@ -80,6 +80,9 @@ def test_what_cannot_be_trusted_is_counted(folder):
     edit(folder / "patient.csv", "Male,58", "Male,old")
     with pytest.raises(InputError, match="line 5, column 'age': 'old' is not an age"):
         dai.read_events(folder)
+    edit(folder / "patient.csv", "-2940", "-2.940")
+    with pytest.raises(InputError, match="not a whole number of minutes"):
+        dai.read_events(folder)
     (folder / "patient.csv").unlink()
     with pytest.raises(InputError, match="lacks the table patient"):
         dai.read_events(folder)
@@ -183,7 +186,7 @@ def test_what_needs_an_order_or_a_date_is_refused(eicu, folder):
         outcome_cohort(eicu, "readmission")
     with pytest.raises(InputError, match="shifted"):
         outcome_cohort(eicu, "mortality", split=dai.SplitRule(test_from="2000-01-02"))
-    with pytest.raises(InputError, match="visit"):
+    with pytest.raises(InputError, match="next-visit needs the order"):
         dai.next_visit_dls(folder)
 
 

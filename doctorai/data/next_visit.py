@@ -24,7 +24,7 @@ from .events.timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visi
 from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
 from .questions.needs import DIED, fit_gaps
 from .questions.wanted import HAS_IT, entries_among_labels, had_named, is_old
-from .splits import SplitRule, patients_of
+from .splits import SplitRule, patients_of, refuse_unordered_stays
 from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, owners, ranges
 from ..errors import InputError, examples
 from ..sources.codes import describe_codes
@@ -309,6 +309,7 @@ def next_visit_cohort(
 
     steps = task._steps(timeline, ~too_late)
     if not (is_train & (np.diff(steps.offsets) > 1)).any():
+        refuse_unordered_stays(timeline, "next-visit")
         raise InputError(
             f"None of the {is_train.sum():,} training patients has two visits with codes, so there is no next visit "
             "to learn; check columns 'subject_id', 'time' and 'visit_id'."

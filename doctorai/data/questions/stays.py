@@ -14,9 +14,8 @@ import numpy as np
 import pandas as pd
 
 from ..events.timeline import DAY, Timeline, is_date, start_of_day
-from ..splits import is_mimic, is_shifted
+from ..splits import is_mimic, is_shifted, refuse_unordered_stays
 from ...errors import InputError
-from ...sources.ids import STAY
 from doctorai.sources.schema import (
     BOOKKEEPING,
     DEATH,
@@ -90,11 +89,8 @@ def starts_in_icu(timeline: Timeline, task: str) -> bool:
     "Whether these events' `task` is about ICU stays. Refuses events that lack the facts that it needs."
     if task not in READY_TASKS:
         raise InputError(f"There is no ready task {task!r}; choose from {', '.join(READY_TASKS)}, or give labels.")
-    if task == "readmission" and any(STAY in subject for subject in timeline.subject_ids):
-        raise InputError(
-            "Task readmission needs the order of a patient's hospital stays, which this data does not give; choose "
-            "mortality, icu-mortality, los-3 or los-7."
-        )
+    if task == "readmission":
+        refuse_unordered_stays(timeline, task)
     timed = set(timeline.kinds[np.unique(timeline.code[~np.isnan(timeline.time)])]) if timeline.dated else set()
     in_icu = (
         task != "readmission" and ICU_ADMISSION in timed and (task in ("mortality", "sepsis") or ICU_DISCHARGE in timed)

@@ -64,7 +64,7 @@ def _diagnosis_rules() -> Iterator[Rule]:
 
 # %% ../../../../nbs/sources/formats/eicu/source.ipynb #ec6b596d
 def _drug_offset(column: str) -> Field:
-    return lambda rows, data: np.where((minutes := rows.number(column)) == 0, np.nan, minutes)
+    return lambda rows, data: np.where((minutes := stays.offset(column)(rows, data)) == 0, np.nan, minutes)
 
 
 _drug = F.either(F.filled("drugname"), F.upper("drugname"), F.spell("HICL//{id}", id=F.id_in("drughiclseqno")))

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['UNIT_STAY', 'HOSPITAL_STAY', 'subject', 'visit', 'FIRST_ADMISSION', 'unit_start', 'unit_admission', 'STAY_RULES',
-           'of_unit_stay', 'after', 'at', 'stay_fact']
+           'of_unit_stay', 'offset', 'after', 'at', 'stay_fact']
 
 # %% ../../../../nbs/sources/formats/eicu/stays.ipynb #85e1935b
 import numpy as np
@@ -31,7 +31,20 @@ visit = of_unit_stay(F.id_in(HOSPITAL_STAY))
 
 # %% ../../../../nbs/sources/formats/eicu/stays.ipynb #031e28c2
 FIRST_ADMISSION = np.datetime64("2000-01-01T12:00", "us")
-_hospital_admission = F.number("hospitaladmitoffset")
+
+
+def offset(column: str) -> Field:
+    "A column of minutes. They are whole, so `2.940` is a spreadsheet's way to write 2940."
+
+    def minutes(rows: Rows, data: Context) -> np.ndarray:
+        found = rows.number(column)
+        rows.refuse(column, found > np.floor(found), "is not a whole number of minutes: write it without separators")
+        return found
+
+    return minutes
+
+
+_hospital_admission = offset("hospitaladmitoffset")
 _seen_from_first_unit = F.of("patient", HOSPITAL_STAY, _hospital_admission)  # The greatest of a hospital stay's
 
 
@@ -49,7 +62,7 @@ def after(minutes: Field) -> Field:
 
 def at(*offsets: str) -> Field:
     "The latest of the times in some columns of minutes."
-    return after(F.latest(*map(F.number, offsets)))
+    return after(F.latest(*map(offset, offsets)))
 
 
 unit_admission = after(lambda rows, data: np.zeros(len(rows)))
@@ -71,8 +84,10 @@ def _time_of_death(rows: Rows, data: Context) -> np.ndarray:
 # %% ../../../../nbs/sources/formats/eicu/stays.ipynb #606111d1
 _RACES = {"CAUCASIAN": "WHITE", "AFRICAN AMERICAN": "BLACK/AFRICAN AMERICAN", "HISPANIC": "HISPANIC OR LATINO",
           "NATIVE AMERICAN": "AMERICAN INDIAN/ALASKA NATIVE"}  # fmt: skip
-_race = F.either(F.among("ethnicity", *_RACES), F.named("ethnicity", _RACES), F.upper("ethnicity"))
-_sex = F.named("gender", {"FEMALE": "GENDER//F", "MALE": "GENDER//M", "F": "GENDER//F", "M": "GENDER//M"})
+
+
+def _reworded(column: str, words: dict[str, str]) -> Field:
+    return F.either(F.among(column, *words), F.named(column, words), F.upper(column))
 
 
 def _born(rows: Rows, data: Context) -> np.ndarray:
@@ -111,7 +126,7 @@ STAY_RULES = [
         once="death",
     ),
     Rule(None, "patient", F.spell(BIRTH), _born, where=F.filled("age"), once="birth"),
-    stay_fact("gender", _sex),
-    stay_fact("race", F.spell("RACE//{race}", race=_race)),
+    stay_fact("gender", F.spell("GENDER//{sex}", sex=_reworded("gender", {"FEMALE": "F", "MALE": "M"}))),
+    stay_fact("race", F.spell("RACE//{race}", race=_reworded("ethnicity", _RACES))),
     stay_fact("hospital", F.spell(HOSPITAL + "//{id}", id=F.id_in("hospitalid"))),
 ]

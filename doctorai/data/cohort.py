@@ -311,6 +311,7 @@ class Cohort:
     flow: list[Any] = field(
         default_factory=list, repr=False
     )  # Each step in words, and the patients and predictions left
+    whole_records: Samples | None = field(default=None, repr=False)  # Next visits: all training visits, to pretrain on
 
     @classmethod
     def divide(

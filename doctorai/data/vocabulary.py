@@ -53,7 +53,12 @@ def count_patients(
 ) -> Counter[str]:
     "How many patients have each name. The counts of different patients add up."
     shape = (int(subjects.max(initial=0)) + 1, len(names))
-    counts = np.bincount(bags_of(subjects, ids, shape).indices, minlength=len(names))
+    if shape[0] * shape[1] <= 32 * len(ids):  # A flag for every pair is quicker than sorting
+        had = np.zeros((shape[0], shape[1] + 1), bool)
+        had[subjects, ids.clip(-1)] = True
+        counts = had[:, :-1].sum(0, np.int32)
+    else:
+        counts = np.bincount(bags_of(subjects, ids, shape).indices, minlength=len(names))
     return Counter({name: count for name, count in zip(names, counts.tolist(), strict=True) if count})
 
 

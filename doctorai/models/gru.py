@@ -130,6 +130,12 @@ class WeightDropGRU(Encoder):
         return {"weight_dropout": 0.2, "hidden_dropout": 0.1}
 
     def forward(self, x: Tensor, lengths: Tensor, rows: Tensor | None = None, kept: list | None = None) -> Tensor:
+        if len(lengths) == 1 and not (
+            self.training or torch.is_grad_enabled() or torch.is_autocast_enabled(x.device.type)
+        ):
+            for layer in self.layers:  # One patient needs no packing
+                x = layer(x)[0]
+            return x
         packing, run = packing_of(lengths), stock_gru if x.is_cuda else fast_gru
         x = x.index_select(0, packing.order)
         for depth, layer in enumerate(self.layers):

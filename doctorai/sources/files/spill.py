@@ -10,13 +10,28 @@ import mmap
 import pickle
 import weakref
 from collections.abc import Iterable, Iterator
+from io import BytesIO
 from tempfile import TemporaryFile, gettempdir
 from typing import Any
+
+import numpy as np
 
 from ...errors import InputError
 
 # %% ../../../nbs/sources/files/spill.ipynb #333f18a4
 _ALIGNMENT = 64  # Of each array
+
+
+def _array(buffer: Any, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    return np.frombuffer(buffer, dtype).reshape(shape)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, part: Any) -> Any:
+        # NumPy's own way copies times, and gives a copy of the dtype, with which `ufunc.at` is ten times as slow.
+        if type(part) is not np.ndarray or part.dtype.kind not in "biufM":
+            return NotImplemented
+        return _array, (pickle.PickleBuffer(part.ravel().view(np.uint8)), part.dtype.str, part.shape)
 
 
 class Spill:
@@ -32,7 +47,8 @@ class Spill:
     def append(self, item: Any) -> None:
         "Write an item."
         arrays: list[pickle.PickleBuffer] = []
-        parts, spans = [pickle.dumps(item, 5, buffer_callback=arrays.append), *(each.raw() for each in arrays)], []
+        _Pickler(outline := BytesIO(), 5, buffer_callback=arrays.append).dump(item)
+        parts, spans = [outline.getbuffer(), *(each.raw() for each in arrays)], list[tuple[int, int]]()
         try:
             for part in parts:
                 self._file.write(bytes(-self._file.tell() % (_ALIGNMENT if spans else mmap.ALLOCATIONGRANULARITY)))

@@ -4939,6 +4939,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                                'doctorai/training/neural/learner.py'),
                                                   'doctorai.training.neural.learner.CarefulLearner.remove_cb': ( 'training/neural/learner.html#carefullearner.remove_cb',
                                                                                                                  'doctorai/training/neural/learner.py'),
+                                                  'doctorai.training.neural.learner.CarefulLearner.to_detach': ( 'training/neural/learner.html#carefullearner.to_detach',
+                                                                                                                 'doctorai/training/neural/learner.py'),
                                                   'doctorai.training.neural.learner.CarefulLearner.to_distributed': ( 'training/neural/learner.html#carefullearner.to_distributed',
                                                                                                                       'doctorai/training/neural/learner.py'),
                                                   'doctorai.training.neural.learner.CarefulLearner.to_non_native_fp16': ( 'training/neural/learner.html#carefullearner.to_non_native_fp16',

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from fastai.callback.core import Callback
@@ -61,6 +62,9 @@ def learn_all(folder):
             learn.fit_one_cycle(2, cbs=validated)
             rows = validated.rows
             alone = learn.validate() if learn.has_split("valid") and not rank() else None
+            scores = learn.get_preds(dl=learn.dls.train.new(bs=40))[0].numpy()
+        known = ~np.isnan(scores)
+        np.testing.assert_allclose(scores[known], learn.predictions("train").scores()[known], atol=1e-5)
         trees = fitted_trees(dls, subsample=1.0)
         results[name] = {
             "gradients": torch.stack(gradients.seen[:8]),

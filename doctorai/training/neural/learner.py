@@ -163,6 +163,10 @@ class CarefulLearner(Learner):
         )
         return ContextManagers([self.removed_cbs(of_epochs), super().validation_context(cbs, inner)])
 
+    def to_detach(self, b: Any, cpu: bool = True, gather: bool = True) -> Any:
+        "fastai would join every rank's batch to this one, as if its own loader had shared them out."
+        return super().to_detach(b, cpu, False)
+
     def tta(self, *arguments: Any, **options: Any) -> NoReturn:
         raise InputError("A record has no augmentations to average over; use get_preds, or prediction_spread.")
 

@@ -57,4 +57,4 @@ docs: $(READY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(if $(shell command -v quarto),,micromamba run -p "$(QUARTO)") nbdev-docs
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)") $(TOPICS)

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+ONLY = "DOCTORAI_BENCH_ONLY"  # Holds the pattern of --only
 _scratch = TemporaryDirectory(prefix="doctorai-bench-")
 SCRATCH = Path(_scratch.name)
 

@@ -27,7 +27,7 @@ def hourly_risks(stays: int) -> dict[str, dai.Predictions]:
 
 
 def run(quick: bool) -> Iterator[Figure]:
-    path = data("physionet2019") / ("training_setB.tar.gz" if quick else "")
+    path = next(data("physionet2019").rglob("training_setB*")) if quick else data("physionet2019")
     read = run_python("-c", f"import doctorai; doctorai.read_events({str(path)!r})")
     yield Figure(f"read PhysioNet 2019{', hospital B' * quick}", read.seconds, "s", f"{read.peak_gb:.2f} GB")
     models = hourly_risks(500 if quick else 5000)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 import doctorai as dai
 from benchmarks._coverage import coverage
 from benchmarks._data import data
+from benchmarks._prepared import raw_table
 from benchmarks.common import SCRATCH, Figure, run_cli
 
 UCI = "uci-diabetes-130"
@@ -41,9 +41,7 @@ def readmission() -> Iterator[Figure]:
 
 
 def uci_table() -> pd.DataFrame:
-    with ZipFile(next(data(UCI).glob("*.zip"))) as archive:
-        name = next(name for name in archive.namelist() if name.endswith("diabetic_data.csv"))
-        table = pd.read_csv(archive.open(name), na_values="?", keep_default_na=False, low_memory=False)
+    table = raw_table(data(UCI), "diabetic_data.csv", na_values="?", keep_default_na=False, low_memory=False)
     return table.drop(columns="encounter_id").assign(readmitted=table["readmitted"] == "<30")
 
 

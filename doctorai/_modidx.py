@@ -3063,6 +3063,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'doctorai/sources/download.py'),
                                            'doctorai.sources.download._fetch_folder': ( 'sources/download.html#_fetch_folder',
                                                                                         'doctorai/sources/download.py'),
+                                           'doctorai.sources.download.cache_folder': ( 'sources/download.html#cache_folder',
+                                                                                       'doctorai/sources/download.py'),
                                            'doctorai.sources.download.download': ( 'sources/download.html#download',
                                                                                    'doctorai/sources/download.py')},
             'doctorai.sources.examples': { 'doctorai.sources.examples._coded': ( 'sources/examples.html#_coded',

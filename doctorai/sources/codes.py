@@ -12,6 +12,8 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
+from .schema import PRIMARY
+
 # %% ../../nbs/sources/codes.ipynb #eff50c5a
 ICD9, ICD10 = "DIAGNOSIS//ICD//9", "DIAGNOSIS//ICD//10"
 _STATED = re.compile(r"(?i)(?:(DIAGNOSIS|PROCEDURE)//ICD//(9|10)//|ICD[-_]?(9|10)[-_]?(CM|PCS|PROC)(?://?|:))(.+)")
@@ -64,4 +66,5 @@ def describe_codes(
     codes: Iterable[str],  # Such as DIAGNOSIS//ICD//9//4280
 ) -> list[str]:
     "The description of each code; empty where it is unknown or states no system."
-    return [descriptions(system).get(bare(rest), "") if system else "" for system, rest in map(split_system, codes)]
+    stated = (split_system(code.removeprefix(PRIMARY)) for code in codes)
+    return [descriptions(system).get(bare(rest), "") if system else "" for system, rest in stated]

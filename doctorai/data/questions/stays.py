@@ -25,6 +25,7 @@ from doctorai.sources.schema import (
     HOSPITAL_DISCHARGE,
     ICU_ADMISSION,
     ICU_DISCHARGE,
+    PRIMARY,
     SEPSIS_ONSET,
 )
 
@@ -207,7 +208,7 @@ def with_outcomes(timeline: Timeline, stays: pd.DataFrame, task: str, left_out: 
     return without(stays, too_short, "stays that ended in the window or the 6 hours after it", left_out)
 
 # %% ../../../nbs/data/questions/stays.ipynb #7527a6bb
-_STATED = (f"{DIAGNOSIS}//", "PROCEDURE//ICD//", "DRG//")
+_STATED = (f"{DIAGNOSIS}//", f"{PRIMARY}{DIAGNOSIS}//", "PROCEDURE//ICD//", "DRG//")
 _BILLED = r"(?i)(?:diag|(?:dx|condition|(?:ms|apr)?[-_]?drg|cpt4?|hcpcs|ccsr?|opcs4?|snomed)(?![a-z]))|.*(?<![a-z])icd"
 _BILLED += r"|[A-Z]\d\d\.?\d+$"  # Even with a value, as no lab is spelt so
 _AT_THE_END = (

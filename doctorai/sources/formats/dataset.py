@@ -142,9 +142,12 @@ class Dataset:
         "The kinds of event whose tables are there, with rows in them."
         if self.source.kinds:
             return [kind for kind in KINDS if even_empty or kind in self.source.kinds(self)]
-        ruled = {(rule.kind, rule.table) for rule in self.source.rules if rule.kind}
+        ruled = {(rule.kind, rule.table) for rule in self.source.rules if rule.kind and self._has_column_for(rule)}
         filled = set(filter(self.has if even_empty else self._has_rows, {table for _, table in ruled}))
         return [kind for kind in KINDS if any((kind, table) in ruled for table in filled)]
+
+    def _has_column_for(self, rule: Rule) -> bool:
+        return rule.column is None or (self.has(rule.table) and self.has_column(rule.table, rule.column))
 
     def _has_rows(self, table: str) -> bool:
         layout = self.source.tables[table]
@@ -155,7 +158,8 @@ class Dataset:
         return f"choose --kinds from {', '.join(others)}" if others else "pass the folder of a whole download"
 
     def _check(self, kind: str) -> None:
-        tables = [rule.table for rule in self.source.rules if rule.kind == kind]
+        rules = [rule for rule in self.source.rules if rule.kind == kind]
+        tables = [rule.table for rule in rules if not self.has(rule.table) or self._has_column_for(rule)]
         if kind in self.source.kinds(self) if self.source.kinds else any(map(self._has_rows, dict.fromkeys(tables))):
             return
         if self.source.kinds or not tables:

@@ -17,7 +17,8 @@ from ..cells.rows import Rows
 from ..tables import File, Table
 
 # %% ../../../nbs/sources/formats/declarations.ipynb #16308b1b
-KINDS = ("diagnoses", "procedures", "medications", "labs", "chart", "measurements", "notes", "other", "withheld")
+KINDS = ("diagnoses", "primary", "procedures", "medications", "labs", "chart", "measurements", "notes", "other",
+         "withheld")  # fmt: skip
 
 
 class Context(Protocol):
@@ -74,6 +75,7 @@ class Rule:
     first_by: Field | None = None  # With `once`, orders a subject's rows, so that nothing learnt later is used
     time_may_be_unknown: bool = False
     description: Field | None = None  # The code in words
+    column: str | None = None  # An optional column without which the table has nothing of this kind
 
 # %% ../../../nbs/sources/formats/declarations.ipynb #24390239
 @dataclass(frozen=True)
@@ -92,3 +94,4 @@ class Source:
     shifted: bool | Callable[[Context], bool] = False  # Whether each patient's dates are moved by a secret amount
     subject: Field | None = None  # Each row's subject, where the tables name only a stay
     visit: Field | None = None  # Likewise its visit
+    with_visits: Sequence[str] = ()  # Further kinds that next visits read, as here they are few rows a visit

@@ -20,6 +20,7 @@ from doctorai.sources.schema import (
     HOSPITAL_DISCHARGE,
     OBSERVATION_END,
     OBSERVATION_START,
+    PRIMARY,
 )
 
 # %% ../../../nbs/sources/formats/desynpuf.ipynb #e6399989
@@ -58,7 +59,7 @@ def _claims(name: str) -> TableSpec:
 
 
 def _coded(table: str, system: str, column: str) -> Rule:
-    kind = "diagnoses" if system == _DIAGNOSIS else "procedures"
+    kind = {_DIAGNOSIS: "diagnoses", PRIMARY + _DIAGNOSIS: "primary"}.get(system, "procedures")
     return Rule(kind, table, F.spell(system + "//{code}", code=F.bare_code(column)), _ended, where=F.filled(column))
 
 
@@ -122,6 +123,7 @@ DESYNPUF = Source(
             for system, columns in systems.items()
             for column in columns
         ),
+        *(_coded(table, PRIMARY + _DIAGNOSIS, "icd9_dgns_cd_1") for table in _CLAIMS),
         Rule("medications", "prescriptions", F.spell("MEDICATION//NDC//{prod_srvc_id}"), F.at("srvc_dt")),
     ],
     synthetic=True,

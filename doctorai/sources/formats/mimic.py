@@ -14,7 +14,7 @@ from ..cells.values import MISSING_WORDS, without
 from . import fields as F
 from .declarations import Context, Field, Rule, Source, TableSpec
 from .measurements import UNCOMMON, measurement_rule
-from ..schema import ANCHOR, BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE
+from ..schema import ANCHOR, BIRTH, DEATH, HOSPITAL_ADMISSION, ICU_ADMISSION, ICU_DISCHARGE, PRIMARY
 
 # %% ../../../nbs/sources/formats/mimic.ipynb #61a6eb31
 _discharged = F.of("admissions", "hadm_id", F.at("dischtime"))
@@ -25,6 +25,11 @@ _marked_wrong = {"marked as an error": F.flagged("error")}
 
 def _coded(kind: str, table: str, code: Field) -> Rule:
     return Rule(kind, table, code, _discharged, needs=["admissions"])
+
+
+def _primary(code: Field) -> Rule:
+    is_first = F.among("seq_num", "1")
+    return Rule("primary", "diagnoses_icd", code, _discharged, where=is_first, needs=["admissions"], column="seq_num")
 
 
 def _unit(rows: Rows, data: Context) -> pd.Categorical:
@@ -83,7 +88,7 @@ MIMIC3 = Source(
     tables={
         **_TABLES,
         "patients": TableSpec("subject_id", "gender dob dod"),
-        "diagnoses_icd": TableSpec(f"{_STAY} icd9_code", visit="hadm_id"),
+        "diagnoses_icd": TableSpec(f"{_STAY} icd9_code", "seq_num", "hadm_id"),
         "procedures_icd": TableSpec(f"{_STAY} icd9_code", visit="hadm_id"),
         "synthetic": TableSpec("subject_id"),  # Marks a folder of made-up patients
         "prescriptions": TableSpec(f"{_STAY} startdate drug", visit="hadm_id"),
@@ -93,6 +98,7 @@ MIMIC3 = Source(
         *_RULES,
         Rule(None, "patients", F.spell(BIRTH), F.as_written("dob"), where=F.filled("dob"), once="birth"),
         _coded("diagnoses", "diagnoses_icd", F.spell("DIAGNOSIS//ICD//9//{code}", code=F.bare_code("icd9_code"))),
+        _primary(F.spell(PRIMARY + "DIAGNOSIS//ICD//9//{code}", code=F.bare_code("icd9_code"))),
         _coded("procedures", "procedures_icd", F.spell("PROCEDURE//ICD//9//{code}", code=F.bare_code("icd9_code"))),
         Rule("medications", "prescriptions", F.spell("MEDICATION//{drug}"), F.at_or_on("startdate")),
         Rule(
@@ -130,7 +136,7 @@ MIMIC4 = Source(
     tables={
         **_TABLES,
         "patients": TableSpec("subject_id", "gender anchor_age anchor_year anchor_year_group dod"),
-        "diagnoses_icd": TableSpec(f"{_STAY} icd_code icd_version", visit="hadm_id"),
+        "diagnoses_icd": TableSpec(f"{_STAY} icd_code icd_version", "seq_num", "hadm_id"),
         "procedures_icd": TableSpec(f"{_STAY} icd_code icd_version", visit="hadm_id"),
         "prescriptions": TableSpec(f"{_STAY} starttime drug", visit="hadm_id"),
         "discharge": _NOTES,
@@ -148,6 +154,7 @@ MIMIC4 = Source(
             once="anchor",
         ),
         _coded("diagnoses", "diagnoses_icd", _icd("DIAGNOSIS")),
+        _primary(_icd(PRIMARY + "DIAGNOSIS")),
         _coded("procedures", "procedures_icd", _icd("PROCEDURE")),
         Rule("medications", "prescriptions", F.spell("MEDICATION//{drug}"), F.at("starttime")),
         Rule(

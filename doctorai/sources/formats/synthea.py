@@ -78,4 +78,5 @@ SYNTHEA = Source(
         ),
     ],
     synthetic=True,
+    with_visits=("measurements", "other"),
 )

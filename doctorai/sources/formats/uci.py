@@ -11,7 +11,7 @@ import pandas as pd
 from ..cells.values import recode
 from . import fields as F
 from .declarations import Field, Rule, Source, TableSpec
-from ..schema import HOSPITAL_ADMISSION, READMITTED
+from ..schema import HOSPITAL_ADMISSION, PRIMARY, READMITTED
 
 # %% ../../../nbs/sources/formats/uci.ipynb #0d266914
 def _restored(codes: pd.Index) -> pd.Index:
@@ -31,9 +31,9 @@ def _fact(name: str, code: Field) -> Rule:
     return Rule(None, "diabetic_data", code, where=_given(name), once=name, first_by=F.number("encounter_id"))
 
 
-def _diagnosis(column: str) -> Rule:
-    code = F.spell("DIAGNOSIS//ICD//9//{code}", code=lambda rows, data: recode(rows.text(column), _restored))
-    return _rule("diagnoses", code, _given(column))
+def _diagnosis(column: str, kind: str = "diagnoses", prefix: str = "") -> Rule:
+    code = F.spell(prefix + "DIAGNOSIS//ICD//9//{code}", code=lambda rows, data: recode(rows.text(column), _restored))
+    return _rule(kind, code, _given(column))
 
 # %% ../../../nbs/sources/formats/uci.ipynb #1bd12196
 _ADMISSION_TYPES = {"EMERGENCY": "1", "URGENT": "2", "ELECTIVE": "3", "NEWBORN": "4", "TRAUMA CENTER": "7",
@@ -97,6 +97,7 @@ UCI = Source(
         _rule(None, F.spell(HOSPITAL_ADMISSION)),
         _rule(None, F.discharge(F.among("discharge_disposition_id", *_DIED_IN_HOSPITAL))),
         *map(_diagnosis, _DIAGNOSES),
+        _diagnosis("diag_1", "primary", PRIMARY),
         *(_rule("medications", F.spell(f"MEDICATION//{drug}"), _given(drug, "NO")) for drug in _DRUGS),
         *(_rule("measurements", F.spell(f"LAB//{lab}//{{{lab}}}"), _given(lab, "NONE")) for lab in _LABS),
         *(
@@ -116,4 +117,5 @@ UCI = Source(
         ),
     ],
     clock="visit_order",
+    with_visits=("measurements", "other"),
 )

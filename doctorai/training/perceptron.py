@@ -103,7 +103,11 @@ WD_ROWS, BATCH, FEWEST_BATCHES, MOST_BATCHES = 3000, 64, 48, 200
 def _trained(
     u: csr_matrix, y: np.ndarray, family: Any, bias: np.ndarray, seed: int, options: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
+    from doctorai.training.neural.learner import FusedAdam  # Before fastai, which it imports quietly
+
+    # isort: split
     import torch
+    from fastai.callback.schedule import combined_cos
     from torch.nn import functional as F
 
     generator, (n_rows, width), hidden = torch.Generator().manual_seed(seed), u.shape, options["hidden_size"]
@@ -116,15 +120,16 @@ def _trained(
 
     first, second = F.pad(drawn(width, hidden), (0, y.shape[1])), drawn(hidden, y.shape[1])
     biases, typical = F.pad(torch.tensor(bias).float(), (hidden, 0)), torch.from_numpy(np.asarray(u.mean(0), "f4"))
-    matrices = {"params": [first.requires_grad_(), second.requires_grad_()]}
-    groups = [matrices, {"params": [biases.requires_grad_()], "weight_decay": 0}]
-    decay = options["wd"] * min(1, WD_ROWS / n_rows)
-    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=decay, fused=True)
+    lr, decay = options["lr"], options["wd"] * min(1, WD_ROWS / n_rows)
+    optimiser = FusedAdam([each.requires_grad_() for each in (first, second, biases)], lr, wd=decay)
+    cycles = {"lr": combined_cos(0.3, lr / 25, lr, 0), "mom": combined_cos(0.3, 0.95, 0.85, 0.95)}
     n_batches = min(n_rows, int(np.clip(n_rows // BATCH, FEWEST_BATCHES, MOST_BATCHES)))
-    cycle = torch.optim.lr_scheduler.OneCycleLR(optimiser, options["lr"], max(10, options["passes"] * n_batches))
     with torch.enable_grad():
-        for _ in range(options["passes"]):
-            for rows in np.array_split(torch.randperm(n_rows, generator=generator).numpy(), n_batches):
+        for done in range(options["passes"]):
+            for i, rows in enumerate(np.array_split(torch.randperm(n_rows, generator=generator).numpy(), n_batches)):
+                optimiser.set_hypers(
+                    **{name: at((done + i / n_batches) / options["passes"]) for name, at in cycles.items()}
+                )
                 x = dropped(torch.from_numpy(u[rows].toarray()).sub_(typical), options["input_dropout"])
                 units, direct = torch.addmm(biases, x, first).split([hidden, y.shape[1]], 1)
                 output = dropped(F.silu(units), options["hidden_dropout"]) @ second + direct
@@ -132,7 +137,6 @@ def _trained(
                 optimiser.zero_grad()
                 output.backward(torch.from_numpy(errors / len(rows)).float())
                 optimiser.step()
-                cycle.step()
     return torch.cat([first, biases - typical @ first]).detach().numpy(), second.detach().numpy()
 
 # %% ../../nbs/training/perceptron.ipynb #760842f4

@@ -42,7 +42,7 @@ def learn_all(folder):
     visits = dai.synthetic_events(16).assign(split="train")
     hours = pd.concat(labels["binary"].assign(prediction_time=START + pd.Timedelta(hours=n)) for n in range(2, 8))
     options = {
-        "visits": {"metrics": ["recall@10", "recall@35", "precision@5", "micro_f1"]},
+        "visits": {"metrics": ["recall@35", "recall@10", "precision@5", "micro_f1"]},
         "fastai's metric": {"metrics": [accuracy, "auroc"]},
     }
     results = {}

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import doctorai as dai
 from doctorai.explain.gradients import differentiable, log_odds
+from doctorai.training.neural.exactness import in_float32, repeatable
 
 
 class Largest(TorchDispatchMode):
@@ -47,6 +48,51 @@ def test_one_labels_log_odds_and_gradient_are_those_of_the_whole_row(common):
     both = log_odds(output, labels, dls.task), output.logits()[np.arange(60), labels]
     torch.testing.assert_close(*both)
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), batch["weights"], retain_graph=True) for each in both))
+
+
+@pytest.mark.parametrize("learner", [dai.gru_learner, dai.retain_learner, dai.transformer_learner])
+def test_a_very_long_patient_comes_in_parts_with_the_same_answers(learner, monkeypatch):
+    dls = loaders([4] * 10 + [1100] + [4] * 10, 40)
+    learn = learner(dls, **SMALL)
+    learn.remove_cb(learn.progress)
+    whole = learn.get_preds(0, with_loss=True)
+    monkeypatch.setattr("doctorai.data.batches.samples.MOST_PAIRS", 10_000)
+    for loader in (learn.dls.train, learn.dls.train.new(shuffle=False)):
+        sizes = [len(batch["history_labels"]) for batch, *_ in loader]
+        assert len(sizes) == len(loader) and max(sizes) < 11_000
+    torch.testing.assert_close(learn.get_preds(0, with_loss=True), whole)
+    np.testing.assert_allclose(learn.predictions("train").scores(), whole[0], atol=1e-6)
+    batch, labels = learn.dls.train.tensors(np.array([10]))
+    everything = dls.train.tensors(np.array([10]))[1]
+    assert len(batch["rows"]) < 300 and torch.equal(labels, everything[batch["rows"]])
+    assert len(learn.dls.train.show_batch((batch, labels), show=False)) == 1
+
+
+def test_off_the_cpu_dropout_and_the_loss_read_no_number_back():
+    """A tensor on the `meta` device has no values, so any step that would wait for a GPU fails."""
+    dls = loaders([4] * 20, 12)
+    head = dai.gru_learner(dls, **SMALL, common_labels=5).model.head.to("meta").train()
+    batch, labels = dls.train.new(device="meta").tensors(np.arange(20))
+    head(torch.zeros(60, 16, device="meta"), batch).cross_entropy(labels).backward()
+    assert head.weight.grad.shape == head.weight.shape
+
+
+def test_a_fit_and_a_prediction_run_under_the_settings_that_a_gpu_gets_and_put_them_back(monkeypatch):
+    dls, gpu, seen = loaders([4] * 20, 12), torch.device("cuda"), set()
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    monkeypatch.setattr("doctorai.training.neural.callbacks.repeatable", lambda device: repeatable(gpu))
+    for module in ("learner", "predictor"):
+        monkeypatch.setattr(f"doctorai.training.neural.{module}.in_float32", lambda device: in_float32(gpu))
+
+    def settings():
+        return torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.allow_tf32
+
+    learn = dai.gru_learner(dls, **SMALL)
+    learn.model.register_forward_hook(lambda model, *_: seen.add((model.training, *settings())))
+    with learn.no_bar(), learn.no_logging():
+        learn.fit(1)
+        learn.validate(0)
+    assert seen == {(True, True, True), (False, False, False)} and settings() == (False, True)
 
 
 def test_explaining_leaves_tiny_numbers_as_they_were():

@@ -21,7 +21,7 @@ import torch
 
 from .batches.padding import with_padded_form
 from .batches.records import SHOWN_ROWS, Records
-from .batches.samples import Samples
+from .batches.samples import ALL_ROWS, LONG_HISTORY, Samples
 from .batches.shared import SharedSamples
 from .cohort import Cohort, Task
 from .next_visit import next_visit_cohort
@@ -55,7 +55,7 @@ class BatchLoader(DataLoader):
             raise InputError(f"bs is {size}; give 1 or more.")
         super().__init__(dataset, shuffle=shuffle, indexed=True, device=device or "cpu")
         self.size, self.padded, self.joined = size, padded, joined and not padded
-        self.n = len(self.batches(seed=0))
+        self.n = sum(1 if shuffle else len(dataset.row_parts(index, self.joined)) for index in self.batches(seed=0))
 
     def batches(self, seed: int) -> list[np.ndarray]:
         "The positions of the samples in each batch."
@@ -63,9 +63,11 @@ class BatchLoader(DataLoader):
             return self.dataset.in_shuffled_batches(np.random.default_rng(seed), self.size, self.joined)
         return self.dataset.in_batches(self.size, self.padded, self.joined)
 
-    def tensors(self, index: np.ndarray) -> tuple:
+    def tensors(self, index: np.ndarray, rows: slice = ALL_ROWS) -> tuple:
         "The batch and targets of the samples at these positions."
-        arrays, targets = self.dataset.batch(index, self.joined)
+        if self.shuffle and (parts := len(self.dataset.row_parts(index, self.joined))) > 1:
+            rows = slice(int(torch.randint(parts, ())), None, parts)
+        arrays, targets = self.dataset.batch(index, self.joined, rows)
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
         if self.padded:
             batch = with_padded_form(batch, self.dataset.take(index[:1]).per_step["codes"].shape[1])
@@ -77,7 +79,9 @@ class BatchLoader(DataLoader):
         return self.batches(int(torch.randint(1 << 62, ())) if self.shuffle else 0)
 
     def __iter__(self) -> Iterator[tuple]:
-        return map(self.tensors, self.next_batches())
+        for index in self.next_batches():
+            for rows in [ALL_ROWS] if self.shuffle else self.dataset.row_parts(index, self.joined):
+                yield self.tensors(index, rows)
 
 # %% ../../nbs/data/loaders.ipynb #47786a28
 class SampleLoader(BatchLoader):
@@ -114,7 +118,8 @@ class SampleLoader(BatchLoader):
             return b[0]
         index = b[0]["index"].cpu().numpy()
         own = self.dataset.batch(index, self.joined)[0] if index.max() < len(self.dataset) else None
-        if own is None or not all(np.array_equal(own[name], b[0][name].cpu(), True) for name in own):
+        names = [name for name in own or () if not name.startswith(("rows", "history_"))]  # It may be a part
+        if own is None or not all(np.array_equal(own[name], b[0][name].cpu(), True) for name in names):
             raise InputError("This batch is not one of this loader's; ask its own, as in dls.valid.show_batch(b).")
         return Records.of(self.task, self.dataset.take(index)).latest()
 
@@ -206,8 +211,9 @@ class CohortLoaders(DataLoaders):
         )
 
     def for_model(self, model: Any) -> "CohortLoaders":
-        "These loaders; or, if predictions share steps, a copy whose batches are joined just if `model` can read them."
-        joined = getattr(model, "joins", False) and isinstance(self.train.dataset, SharedSamples)
+        "These loaders; or, for shared or very long histories, a copy that is joined just if `model` can read that."
+        is_long = any(each.dataset.lengths.max(initial=0) > LONG_HISTORY for each in self.loaders)
+        joined = getattr(model, "joins", False) and (is_long or isinstance(self.train.dataset, SharedSamples))
         if joined == self.train.joined:
             return self
         dls = copy(self)

@@ -178,8 +178,9 @@ def _integrate(
         its_shifts = {part: shift[baseline_of[copies].repeat(n)].to(gated.device) for part, shift in shifts.items()}
         with differentiable(predictor):
             output = gated.output(gates, np.tile(labels, len(copies)), its_shifts)
-            (gradient,) = torch.autograd.grad(output.sum(), gates, materialize_grads=True)
-        total += np.bincount(original, gradient.cpu().numpy() * weights[copies][copy], len(total))
+            if weights[copies].any():
+                (gradient,) = torch.autograd.grad(output.sum(), gates, materialize_grads=True)
+                total += np.bincount(original, gradient.cpu().numpy() * weights[copies][copy], len(total))
         outputs.append(output.detach().cpu().numpy())
     ends = np.concatenate(outputs).reshape(n_baselines, points + 2, n).mean(0, dtype=float)
     return attribution_of(inputs.assign(contribution=total / n_baselines), ends[0], ends[1])

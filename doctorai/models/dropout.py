@@ -41,4 +41,5 @@ class LockedDropout(nn.Module):
     ) -> Tensor:
         if not self.training or not self.p:
             return x
-        return x * dropout_mask(x, (int(sample.max()) + 1, x.shape[1]), self.p).index_select(0, sample)
+        n_masks = int(sample.max()) + 1 if x.is_cpu else len(x)  # On a GPU, spare masks cost less than asking
+        return x * dropout_mask(x, (n_masks, x.shape[1]), self.p).index_select(0, sample)

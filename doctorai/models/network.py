@@ -160,7 +160,9 @@ class Network(SavableNetwork):
     def states(self, batch: dict[str, Tensor], attention: list | None = None) -> Tensor:
         x = self.embedding(batch)
         x = self.input_dropout(x, torch.repeat_interleave(batch["lengths"], output_size=len(x)))
-        states = self.encoder(x, batch["lengths"], batch["rows"].unique_consecutive(), attention)
+        # Finding repeats makes the CPU wait for a GPU, and next visits have none.
+        rows = batch["rows"] if "history_labels" in batch else batch["rows"].unique_consecutive()
+        states = self.encoder(x, batch["lengths"], rows, attention)
         return states if self.skip is None else states + self.skip(x)
 
     def forward(self, batch: dict[str, Tensor], attention: list | None = None) -> Any:

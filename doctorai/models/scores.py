@@ -58,7 +58,9 @@ class CodeScores:
         buffer = hidden.new_empty(size, width)
         for start in range(0, n_rows, size):
             stop = min(start + size, n_rows)
-            its_boosts = slice(int(self.boost_offsets[start]), int(self.boost_offsets[stop]))
+            its_boosts = (
+                slice(None) if size == n_rows else slice(*(int(self.boost_offsets[at]) for at in (start, stop)))
+            )
             cells, logits = self.boost_cells[its_boosts] - start * width, buffer[: stop - start]
             for block, its_logits in zip(blocks, _by_block(logits, blocks), strict=True):
                 torch.mm(hidden[start:stop, : block.shape[1]], block.T, out=its_logits)
@@ -91,8 +93,9 @@ def _by_block(logits: Tensor, blocks: Sequence[Tensor]) -> Sequence[Tensor]:
 
 # %% ../../nbs/models/scores.ipynb #7097d001
 def _sum_of_softplus(logits: Tensor, risks: Tensor) -> Tensor:
-    chance_of_none = (1 - risks).prod(1)
-    return -chance_of_none.log().sum() if chance_of_none.min() > 1e-30 else F.softplus(logits).sum()
+    if logits.is_cpu and (chance_of_none := (1 - risks).prod(1)).min() > 1e-30:
+        return -chance_of_none.log().sum()
+    return F.softplus(logits).sum()
 
 
 class _ChunkedCrossEntropy(torch.autograd.Function):
@@ -104,11 +107,10 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
             d_boosts, d_hidden, *d_blocks = torch.empty_like(boosts), *map(torch.zeros_like, inputs[1:])
             ctx.save_for_backward(d_boosts, d_hidden, *d_blocks)
         for rows, its_boosts, cells, logits in scores.chunks(inputs[1:]):
-            row, slot = (labels[rows] >= 0).nonzero(as_tuple=True)
-            true_cells, errors = row * logits.shape[1] + labels[rows][row, slot], logits.sigmoid()
-            total += _sum_of_softplus(logits, errors) - logits.view(-1)[true_cells].sum()
+            label, is_true, errors = labels[rows].clamp(min=0), (labels[rows] >= 0).to(logits.dtype), logits.sigmoid()
+            total += _sum_of_softplus(logits, errors) - (logits.gather(1, label) * is_true).sum()
             if wants_gradient:
-                errors.view(-1)[true_cells] -= 1
+                errors.scatter_add_(1, label, -is_true)
                 for block, d_block, its_errors in zip(blocks, d_blocks, _by_block(errors, blocks), strict=True):
                     d_hidden[rows, : block.shape[1]].addmm_(its_errors, block)
                     d_block.addmm_(its_errors.T, hidden[rows, : block.shape[1]])

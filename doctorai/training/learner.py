@@ -91,7 +91,7 @@ class CohortLearner:
         "Some patients' histories, with the truth beside the prediction."
         items, model = self.loaded(ds_idx if dl is None else dl).latest(), self.view()
         items = (items[np.random.default_rng().permutation(len(items))] if shuffle else items)[: max(max_n, 1)].apart()
-        batches = batches_of(items.samples, model.predictor.padded)
+        batches = batches_of(items.samples, model.predictor.padded, model.predictor.joins)
         scores = np.concatenate([chunk for batch in batches for chunk in model.scores(batch)])
         items = replace(items, scores=items.answered(scores))
         return items.show() if show else items.table()

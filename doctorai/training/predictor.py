@@ -159,7 +159,9 @@ def gap_predictions_of(predictor: Predictor, samples: Samples) -> Predictions:
         labels=["log days"],
         ids=ids,
         truth=np.log(samples.targets["gap"].clip(MIN_GAP)),
-        chunks=lambda: (predictor.log_gaps(batch)[:, :1] for batch in batches_of(samples, predictor.padded)),
+        chunks=lambda: (
+            predictor.log_gaps(batch)[:, :1] for batch in batches_of(samples, predictor.padded, predictor.joins)
+        ),
         attributes=attributes,
         is_probability=False,
     )

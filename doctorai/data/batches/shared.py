@@ -14,7 +14,7 @@ import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
 from .sampler import MAX_BATCH_STEPS, ordered_batches, training_batches
-from .samples import Batch, Samples
+from .samples import ALL_ROWS, Batch, Samples
 from ..vocabulary import offsets_of, ranges
 
 # %% ../../../nbs/data/batches/shared.ipynb #bebc5eaf
@@ -88,7 +88,8 @@ class SharedSamples(Samples):
             return self.ages
         return self.sequences.per_step["ages"][self.sequences.offsets[self.sequence] + self.lengths - 1]
 
-    def batch(self, index: np.ndarray, joined: bool = False) -> tuple[Batch, list[np.ndarray]]:
+    def batch(self, index: np.ndarray, joined: bool = False, rows: slice = ALL_ROWS) -> tuple[Batch, list[np.ndarray]]:
+        assert rows is ALL_ROWS  # Only next visits come in parts
         if not joined:
             return super().batch(index)
         lengths, is_last = self._runs(index)

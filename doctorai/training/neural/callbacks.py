@@ -28,6 +28,7 @@ from ...errors import InputError
 from ...files import refuse_to_lose, write_durably
 from ...style import Plot, new_plot
 from ..distributed import rank
+from .exactness import repeatable
 
 # %% ../../../nbs/training/neural/callbacks.ipynb #a0795775
 class AfterTraining(Callback):
@@ -95,6 +96,7 @@ class Seeded(Undoing):
     def before_train(self) -> None:
         gpus = [self.dls.device] if self.dls.device.type == "cuda" else []
         self.undo.enter_context(torch.random.fork_rng(gpus))
+        self.undo.enter_context(repeatable(self.dls.device))
         sequence = np.random.SeedSequence([self.random_seed, len(self.learn.history.records)])
         torch.manual_seed(int(sequence.generate_state(1)[0]))
 

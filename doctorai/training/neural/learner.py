@@ -12,6 +12,7 @@ from ...data.loaders import CohortLoaders, SampleLoader  # Before fastai, which 
 # %% ../../../nbs/training/neural/learner.ipynb #a3850959
 import re
 from collections.abc import Iterable
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -43,6 +44,7 @@ from ..distributed import rank, world_size
 from ..learner import CohortLearner
 from .callbacks import EpochLines, History, KeepBest, Seeded, StopOnNaN, Undoing
 from .checkpoint import Checkpoint
+from .exactness import in_float32
 from .exporting import export_learner
 from .hardware import MixedPrecision, hardware_callbacks, keep_freed_memory, return_freed_memory
 from .looking_ahead import refuse_looking_ahead
@@ -221,7 +223,8 @@ class NetworkLearner(CohortLearner, CarefulLearner):
                 self.forget_calibration()
         if not type(self.model).__module__.startswith("doctorai."):
             refuse_looking_ahead(self.predictor(), self.cohort["train"])
-        super().all_batches()
+        with nullcontext() if self.training else in_float32(self.dls.device):
+            super().all_batches()
 
     def load(self, *arguments: Any, **options: Any) -> "NetworkLearner":
         "fastai's `load`. A calibration belongs to the weights that it was fitted for, so it is discarded."

@@ -23,6 +23,7 @@ from ...models.hazards import Hazards
 from ...models.network import Architecture, SavableNetwork, head_of
 from ...models.scores import CodeScores
 from ...targets.hazards import Question
+from .exactness import in_float32
 from ..predictor import Predictor, State
 from ..registry import load, model_kind
 
@@ -36,7 +37,7 @@ def new_network(task: Task, architecture: Architecture, seed: int = 0) -> Savabl
     "An untrained network. torch's own random state stays as it is."
     maker = load(model_kind(architecture["encoder"], task.mode).network)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would reseed every GPU too
         return maker.network(task, architecture)
 
 # %% ../../../nbs/training/neural/predictor.ipynb #fcdb53cd
@@ -66,8 +67,9 @@ class NetworkPredictor(Predictor):
     def _output(self, batch: Batch) -> Any:
         if self.module.training:
             self.module.eval()
-        with torch.no_grad():
-            return self.module(self.tensors(batch))
+        tensors = self.tensors(batch)
+        with torch.no_grad(), in_float32(tensors["lengths"].device):
+            return self.module(tensors)
 
     def chunks(self, output: CodeScores | Hazards | Tensor) -> Iterable[Tensor]:
         "The module's output as probabilities or values, some rows at a time."

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .batches.samples import ID_COLUMNS, Samples, end_to_end
+from .batches.samples import ID_COLUMNS, Samples
 from .events.spellings import as_known, spellings_of
 from .events.timeline import Timeline
 from .layout import Layout, Steps
@@ -325,10 +325,13 @@ class Cohort:
         labels: pd.DataFrame | None = None,  # From `read_labels`
     ) -> "Cohort":
         "Share out `samples` by their `splits`, and fit the task's scales on the training ones."
-        by_split = {
-            name: end_to_end([own.take(np.flatnonzero(of == name)) for _, own, of in timeline.beside(samples, splits)])
-            for name in task.split_rule.names
-        }
+
+        def share(name: str) -> Samples:
+            return timeline.joined(
+                timeline.each(lambda _, own, of: own.take(np.flatnonzero(of == name)), samples, splits)
+            )
+
+        by_split = {name: share(name) for name in task.split_rule.names}
         # Training keeps one fixed order, so that shuffling the label table does not change the model.
         by_split = {name: each if name == "train" else each.in_order_given() for name, each in by_split.items()}
         train = by_split["train"].once()

@@ -8,6 +8,7 @@ __all__ = ['FAHRENHEIT', 'CELSIUS', 'MIN_PATIENTS', 'MAX_VARIABLES', 'MAX_FACTS'
 
 # %% ../../nbs/data/layout.ipynb #db7f5b52
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,7 +18,16 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from .events.timeline import DAY, Timeline
-from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, owners, ranges
+from doctorai.data.vocabulary import (
+    bags_of,
+    count_patients,
+    fewest_patients,
+    look_up,
+    most_widespread,
+    offsets_of,
+    owners,
+    ranges,
+)
 from ..errors import InputError, examples
 from ..sources.schema import RESERVED
 
@@ -155,7 +165,7 @@ class Layout:
     def variables_named(self, names: list[str]) -> np.ndarray:
         "The variable of each name, or -1. Its unit may have another of its usual spellings."
         found = look_up(self.variables, names)
-        if (found < 0).any():
+        if self.variables and (found < 0).any():
             alike = {_plain_unit(name): place for place, name in reversed(list(enumerate(self.variables)))}
             found[found < 0] = [alike.get(_plain_unit(names[place]), -1) for place in np.flatnonzero(found < 0)]
         return found
@@ -175,35 +185,40 @@ class Layout:
     def fit(
         cls,
         timeline: Timeline,
-        steps: Steps,
-        is_train: np.ndarray,  # For each sample
+        steps: Any,  # The `Steps` of each shard
+        is_train: Any,  # Likewise, for each sample
         gaps: bool = True,  # Whether the time between steps is input, where there are dates
-        hidden: Any = (),  # Facts that may not be input
+        hidden: Any = (),  # Rows of facts that may not be input
     ) -> "Layout":
         "The vocabularies of the training samples."
-        in_training = is_train[owners(steps.offsets)][steps.step]
-        coded, measured = steps.rows[in_training & ~steps.is_value], steps.rows[in_training & steps.is_value]
-        trained = steps.subject[is_train]
-        facts = np.flatnonzero(timeline.is_fact)
-        facts = facts[np.isin(timeline.subject[facts], trained) & ~np.isin(facts, hidden)]
-        is_timed = np.zeros(len(timeline.code_names), bool)
-        is_timed[timeline.code[coded]] = is_timed[timeline.code[measured]] = True
-        facts = facts[~is_timed[timeline.code[facts]]]
+        codes, variables, flags, numbers = (Counter[str]() for _ in range(4))
+        is_timed, n_patients, has_ages = np.zeros(len(timeline.code_names), bool), 0, False
 
-        def widespread(rows: np.ndarray, most: int) -> list[str]:
-            names, name, _ = named_values(timeline, rows)
-            return fit_vocabulary(names, name, timeline.subject[rows], MIN_PATIENTS)[:most]
+        def patients(shard: Timeline, rows: np.ndarray) -> Counter[str]:
+            return count_patients(*named_values(shard, rows)[:2], shard.subject[rows])
 
-        ages = timeline.ages(trained, steps.time[steps.offsets[1:][is_train] - 1])
-        fewest = fewest_patients(len(np.unique(trained)))
+        for shard, own, trains in timeline.beside(steps, is_train):
+            in_training, trained = trains[owners(own.offsets)][own.step], own.subject[trains]
+            coded, measured = own.rows[in_training & ~own.is_value], own.rows[in_training & own.is_value]
+            is_timed[shard.code[coded]] = is_timed[shard.code[measured]] = True
+            codes.update(count_patients(shard.code_names.tolist(), shard.code[coded], shard.subject[coded]))
+            variables.update(patients(shard, measured))
+            n_patients += len(np.unique(trained))
+            has_ages |= bool(np.isfinite(shard.ages(trained, own.time[own.offsets[1:][trains] - 1])).any())
+        for shard, own, trains in timeline.beside(steps, is_train):
+            facts = np.flatnonzero(shard.is_fact)
+            facts = facts[np.isin(shard.subject[facts], own.subject[trains]) & ~np.isin(facts, hidden)]
+            facts = facts[~is_timed[shard.code[facts]]]
+            flags.update(patients(shard, facts[~shard.is_measurement[facts]]))
+            numbers.update(patients(shard, facts[shard.is_measurement[facts]]))
         return cls(
-            codes=fit_vocabulary(timeline.code_names.tolist(), timeline.code[coded], timeline.subject[coded], fewest),
-            variables=widespread(measured, MAX_VARIABLES),
-            flags=widespread(facts[~timeline.is_measurement[facts]], MAX_FACTS),
-            numbers=widespread(facts[timeline.is_measurement[facts]], MAX_FACTS),
-            features=list(steps.features.columns),
+            codes=most_widespread(codes, fewest_patients(n_patients)),
+            variables=most_widespread(variables, MIN_PATIENTS)[:MAX_VARIABLES],
+            flags=most_widespread(flags, MIN_PATIENTS)[:MAX_FACTS],
+            numbers=most_widespread(numbers, MIN_PATIENTS)[:MAX_FACTS],
+            features=list(own.features.columns),
             has_gaps=gaps and timeline.dated,
-            has_ages=timeline.dated and bool(np.isfinite(ages).any()),
+            has_ages=timeline.dated and has_ages,
         )
 
     def fit_scales(self, values: csr_array | None, static: np.ndarray | None) -> None:

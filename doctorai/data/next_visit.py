@@ -19,18 +19,28 @@ from scipy.sparse import csr_array
 from .batches.sampler import ordered_batches
 from .batches.samples import Samples
 from .cohort import Cohort, Encoded, Task, attributes_of
+from .events.shards import timeline_to_train
 from .events.spellings import one_spelling
 from .events.timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits
 from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
 from .questions.needs import DIED, fit_gaps
 from .questions.wanted import HAS_IT, entries_among_labels, had_named, is_old
 from .splits import SplitRule, patients_of, refuse_unordered_stays
-from .vocabulary import bags_of, fewest_patients, fit_vocabulary, look_up, offsets_of, owners, ranges
+from doctorai.data.vocabulary import (
+    bags_of,
+    count_patients,
+    fewest_patients,
+    look_up,
+    most_widespread,
+    offsets_of,
+    owners,
+    ranges,
+)
 from .whole_records import FEWEST_PREDICTIONS, LEAST_RECURRENCE, MOST_PREDICTIONS, recurrence
 from ..errors import InputError, examples
 from ..sources.codes import describe_codes
 from ..sources.groups import CodeGroups
-from ..sources.read import WITH_VISITS, kinds_among, read_events
+from ..sources.read import WITH_VISITS
 from ..sources.schema import DIAGNOSIS
 
 # %% ../../nbs/data/next_visit.ipynb #2d63f42e
@@ -85,6 +95,7 @@ class NextVisitTask(Task):
 
     name: str = field(default="next-visit", kw_only=True)
     noun, title = "next code", "Predicting the next visit"
+    in_shards = True
 
     @classmethod
     def kinds_for(cls, settings: Any) -> list[str]:
@@ -132,8 +143,8 @@ class NextVisitTask(Task):
         is_target = _is_target(timeline, self.target_kinds)[steps.rows]
         return list(names), np.where(is_target, label.astype(np.int32)[timeline.code[steps.rows]], -1)
 
-    def _with_targets(self, timeline: Timeline, steps: Steps, left_out: Counter) -> tuple[Samples, np.ndarray]:
-        "Samples that predict every visit but the first, and their subjects."
+    def _with_targets(self, timeline: Timeline, steps: Steps, left_out: Counter) -> Samples:
+        "Samples that predict every visit but the first."
         visits, n_steps = self._encode(timeline, steps), len(steps.time)
         names, name = self._target_labels(timeline, steps)
         label = np.append(look_up(self.labels, names), np.int32(-1))[name]
@@ -149,7 +160,7 @@ class NextVisitTask(Task):
         }
         if self.layout.has_gaps:
             targets["gap"] = (np.diff(steps.time)[seen] / DAY).astype(np.float32)
-        samples = Samples(
+        return Samples(
             visits.about.iloc[returned].reset_index(drop=True),
             offsets_of(lengths),
             {key: array[seen] for key, array in visits.per_step.items()},
@@ -159,13 +170,12 @@ class NextVisitTask(Task):
             label_of_code=self.label_of_code,
             n_labels=len(self.labels),
         )
-        return samples, returned
 
     def labelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "Samples for scoring the model on the visits that followed."
         steps = self._all_steps(timeline, labels)
         self.missing(timeline, steps)
-        return Encoded(self._with_targets(timeline, steps, left_out)[0], steps.rows)
+        return Encoded(self._with_targets(timeline, steps, left_out), steps.rows)
 
     def unlabelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "A sample for every subject, in the order of the table, that predicts the visit after their last."
@@ -187,10 +197,11 @@ class NextVisitTask(Task):
         is_new = np.empty((n, top), bool)
         for index in ordered_batches(samples.lengths[by_length], padded=model.predictor.padded):
             batch = samples.batch(own := by_length[index])[0]
-            best = model.predictor.top_but(batch, top, had[own]) if wanted.new_only else model.predictor.top(batch, top)
+            its = had if n == 1 else had[own]
+            best = model.predictor.top_but(batch, top, its) if wanted.new_only else model.predictor.top(batch, top)
             label[own], risk, log_gaps[own] = best
             risks[own] = model.calibrated(risk)
-            is_new[own] = ~np.take_along_axis(had[own].toarray(), label[own], 1)
+            is_new[own] = ~np.take_along_axis(its.toarray(), label[own], 1)
         columns = {
             "rank": np.tile(np.arange(1, top + 1), n),
             "code": self._label_text[0].take(label.ravel()),
@@ -203,10 +214,9 @@ class NextVisitTask(Task):
             columns |= dict(zip(("days_to_visit", "days_low", "days_high"), days.T, strict=True))
         if wanted.new_only:
             asked.reasons[~is_new[:, 0] & (asked.reasons == "")] = HAS_IT
-        table = pd.DataFrame(columns, np.arange(n).repeat(top), copy=False)
-        return asked.only_answered(
-            table[is_new.ravel() | (asked.reasons != "").repeat(top)] if wanted.new_only else table
-        ), None
+            rows = np.flatnonzero(is_new.ravel() | (asked.reasons != "").repeat(top))
+            return asked.table_of({name: column[rows] for name, column in columns.items()}, rows // top), None
+        return asked.table_of(columns, np.arange(n).repeat(top)), None
 
     def _patients_by_risk(self, model: Any, timeline: Timeline, asked: Encoded, wanted: Any) -> pd.DataFrame:
         "For each label that is asked for, the patients from the highest risk down."
@@ -226,7 +236,7 @@ class NextVisitTask(Task):
             "description": self._label_text[1].take(labels[column]),
             "is_new": ~had[:, labels].toarray()[row, column],
         }
-        return asked.only_answered(pd.DataFrame(columns, row))
+        return asked.table_of(columns, row)
 
     def members(self, codes: Any) -> csr_array:
         label = look_up(self._label_index, self.labels_of(codes.codes))
@@ -269,13 +279,27 @@ class NextVisitTask(Task):
         return self._steps(timeline, np.ones(len(timeline.time), bool))
 
 # %% ../../nbs/data/next_visit.ipynb #3bdfb071
-def _whole_records(task: NextVisitTask, timeline: Timeline, steps: Steps, is_train: np.ndarray) -> Samples | None:
+def _whole_records(task: NextVisitTask, timeline: Timeline, steps: Any, trains: Any) -> Samples | None:
     if not FEWEST_PREDICTIONS <= task.training_steps <= MOST_PREDICTIONS:
         return None
-    visits = task._encode(timeline, steps).take(np.flatnonzero(is_train))
+    parts = timeline.each(
+        lambda shard, own, chosen: task._encode(shard, own).take(np.flatnonzero(chosen)), steps, trains
+    )
+    visits = timeline.joined(parts)
     return visits if recurrence(visits) >= LEAST_RECURRENCE else None
 
 # %% ../../nbs/data/next_visit.ipynb #3472fefa
+def _steps_to_learn(task: NextVisitTask, timeline: Timeline, is_test: np.ndarray) -> Steps:
+    too_late = task.split_rule.is_late(timeline, timeline.subject, timeline.time) & ~is_test[timeline.subject]
+    timeline.ledger.leave(too_late, "rows of earlier patients from the test date on")
+    return task._steps(timeline, ~too_late)
+
+
+def _label_counts(task: NextVisitTask, timeline: Timeline, steps: Steps, is_train: np.ndarray) -> Counter[str]:
+    (names, name), subject = task._target_labels(timeline, steps), timeline.subject[steps.rows]
+    return count_patients(names, np.where(is_train[subject], name, -1), subject)
+
+# %% ../../nbs/data/next_visit.ipynb #8ca6e922
 def next_visit_cohort(
     events: Any,  # An event table, or anything else that `read_events` takes
     group: Any = None,  # Predict groups of codes: "ccs", "ccsr", "icd3", a file or a dict
@@ -285,65 +309,63 @@ def next_visit_cohort(
     like: Any = None,  # A model or learner to start from: its codes and labels are kept, even if this cohort lacks them
 ) -> Cohort:
     "Samples for predicting each next visit, with everything fitted on the training patients."
-    events = read_events(events, kinds=kinds_among(events, NEXT_VISIT_KINDS))
     earlier = getattr(like, "cohort", like).task if like is not None else None
     spell = (lambda codes: earlier.spell(one_spelling(codes))) if earlier else one_spelling
-    timeline, left_out = Timeline(events, spell), Counter[str]()
+    timeline, left_out = timeline_to_train(events, NEXT_VISIT_KINDS, spell), Counter[str]()
     rule = replace(split or SplitRule(), version=earlier.split_rule.version) if earlier else split or SplitRule()
     patients = patients_of(timeline, rule)
     rule = rule.fit(patients, timeline.dated)
     splits = rule.assign(*patients)
     is_train = splits == "train"
     timeline.take_as_facts(facts := facts_in_visits(timeline, is_train))
-    too_late = rule.is_late(timeline, timeline.subject, timeline.time) & (splits != "test")[timeline.subject]
-    timeline.ledger.leave(too_late, "rows of earlier patients from the test date on")
     if targets is None:
-        is_diagnosis = timeline.is_kind(DIAGNOSIS) & is_train[timeline.subject]
-        kinds = [DIAGNOSIS] if is_diagnosis.any() else []
+        trained = timeline.codes_among(lambda shard: shard.is_kind(DIAGNOSIS) & is_train[shard.own][shard.subject])
+        kinds = [DIAGNOSIS] if trained.any() else []
     else:
         kinds = [targets] if isinstance(targets, str) else list(targets)
     if absent := [kind for kind in kinds if kind not in timeline.kinds]:
         raise InputError(f"No code starts with {examples(absent)}; choose from {examples(timeline.kinds.unique(), 9)}.")
     groups = None if group is None else CodeGroups.load(group)
     if groups:
-        trained = np.bincount(timeline.code[is_train[timeline.subject] & _is_target(timeline, kinds)])
-        groups = groups.settled(timeline.code_names[np.flatnonzero(trained)])
+        trained = timeline.codes_among(lambda shard: _is_target(shard, kinds) & is_train[shard.own][shard.subject])
+        groups = groups.settled(timeline.code_names[trained])
     task = NextVisitTask(
         "next-visit", Layout([]), [], [], rule, kinds, groups.to_json() if groups else None, facts=facts
     )
 
-    steps = task._steps(timeline, ~too_late)
-    if not (is_train & (np.diff(steps.offsets) > 1)).any():
+    steps = timeline.each(lambda shard: _steps_to_learn(task, shard, splits[shard.own] == "test"))
+    trains = timeline.each(lambda shard: is_train[shard.own])
+    if not any((np.diff(own.offsets)[chosen] > 1).any() for _, own, chosen in timeline.beside(steps, trains)):
         refuse_unordered_stays(timeline, "next-visit")
         raise InputError(
             f"None of the {is_train.sum():,} training patients has two visits with codes, so there is no next visit "
             "to learn; check columns 'subject_id', 'time' and 'visit_id'."
         )
-    task.layout = Layout.fit(timeline, steps, is_train, gaps=time)
-    names, name = task._target_labels(timeline, steps)
-    subject = timeline.subject[steps.rows]
-    fewest = fewest_patients(int(is_train.sum()))
-    task.labels = fit_vocabulary(names, np.where(is_train[subject], name, -1), subject, fewest)
+    task.layout = Layout.fit(timeline, steps, trains, gaps=time)
+    counts = sum((_label_counts(task, *parts) for parts in timeline.beside(steps, trains)), Counter[str]())
+    task.labels = most_widespread(counts, fewest_patients(int(is_train.sum())))
     if not task.labels:
         raise InputError(
             "No two training patients share a code; check that column 'code' holds codes, not ids or text."
         )
-    task.gaps = fit_gaps(task.layout, timeline, steps, is_train, early=True)
+    task.gaps = fit_gaps(task.layout, timeline, steps, trains, early=True)
     if isinstance(earlier, NextVisitTask) and (earlier.target_kinds, earlier.code_groups) == (kinds, groups):
         task.layout.codes = list(dict.fromkeys(task.layout.codes + earlier.layout.codes))
         task.labels = list(dict.fromkeys(task.labels + earlier.labels))
-    training_rows = steps.rows[is_train[subject]]
-    del name, subject
+    training_rows = timeline.each(lambda shard, own, chosen: own.rows[chosen[shard.subject[own.rows]]], steps, trains)
     if task.code_groups:
         unmapped = look_up(task.code_groups.unmapped(names := timeline.code_names.tolist()), names) >= 0
-        kept = unmapped[timeline.code] & _is_target(timeline, kinds)
-        left_out["rows from grouping, as the map lacks their code (each stays a label of its own)"] += int(kept.sum())
-    samples, subjects = task._with_targets(timeline, steps, left_out)
-    cohort = Cohort.divide(task, samples, splits[subjects], left_out, timeline, training_rows)
+        kept = sum(int((unmapped[shard.code] & _is_target(shard, kinds)).sum()) for shard in timeline.shards())
+        left_out["rows from grouping, as the map lacks their code (each stays a label of its own)"] += kept
+    samples = timeline.each(lambda shard, own: task._with_targets(shard, own, left_out), steps)
+    of_samples = timeline.each(lambda shard, own: splits[shard.own][np.diff(own.offsets) > 1], steps)
+    cohort = Cohort.divide(task, samples, of_samples, left_out, timeline, training_rows)
+    del samples, training_rows
     truth = cohort["train"].targets["labels"]
-    task.base_rates = (np.bincount(truth.indices, minlength=len(task.labels)) / truth.shape[0]).tolist()
+    np.add.at(cases := np.zeros(len(task.labels)), truth.indices, 1.0)  # `bincount` would copy them all
+    task.base_rates = (cases / truth.shape[0]).tolist()
     task.training_steps = truth.shape[0]
-    cohort.whole_records = _whole_records(task, timeline, steps, is_train)
+    cohort.whole_records = _whole_records(task, timeline, steps, trains)
     if task.layout.has_gaps:
         task.typical_log_gap = float(np.log(cohort["train"].targets["gap"].clip(MIN_GAP), dtype=float).mean())
     return cohort

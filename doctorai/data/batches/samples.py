@@ -4,16 +4,16 @@
 
 # %% auto #0
 __all__ = ['NO_LABEL', 'UNKNOWN_LABEL', 'Batch', 'LONG_HISTORY', 'MOST_PAIRS', 'ALL_ROWS', 'ID_COLUMNS', 'label_history',
-           'Samples', 'end_to_end', 'batches_of']
+           'Samples', 'batches_of']
 
 # %% ../../../nbs/data/batches/samples.ipynb #ecf64615
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csc_array, csr_array, issparse, vstack
+from scipy.sparse import csc_array, csr_array
 
 from .sampler import ordered_batches, training_batches
 from ..vocabulary import offsets_of, owners, ranges
@@ -198,27 +198,6 @@ class Samples:
         if "onsets" in targets:
             targets["outcomes"], targets["days"] = _onset_rows(targets.pop("onsets").tocsr())
         return batch, [target.toarray() if isinstance(target, csr_array) else target for target in targets.values()]
-
-# %% ../../../nbs/data/batches/samples.ipynb #e1856153
-def _stacked(arrays: Sequence[Any]) -> Any:
-    return vstack(arrays, "csr") if issparse(arrays[0]) else np.concatenate(arrays)
-
-
-def end_to_end(parts: Sequence[Samples]) -> Samples:
-    "The samples of all `parts`, which share no steps, in order."
-    if len(parts) == 1:
-        return parts[0]
-    arrays: dict[str, Any] = {
-        field: {name: _stacked([getattr(part, field)[name] for part in parts]) for name in getattr(parts[0], field)}
-        for field in ("per_step", "per_sample", "targets")
-    }
-    return replace(
-        parts[0],
-        about=pd.concat([part.about for part in parts], ignore_index=True),
-        offsets=offsets_of(np.concatenate([part.lengths for part in parts])),
-        times=None if parts[0].times is None else _stacked([part.times for part in parts]),
-        **arrays,
-    )
 
 # %% ../../../nbs/data/batches/samples.ipynb #dc87d8cc
 def batches_of(samples: Samples, padded: bool = True, in_parts: bool = False) -> Iterator[Batch]:

@@ -6,19 +6,25 @@
 __all__ = ['MOST_ROWS_IN_MEMORY', 'SHARD_ROWS', 'Spelling', 'Shards', 'timeline_to_train']
 
 # %% ../../../nbs/data/events/shards.ipynb #ee72c5b8
+import pickle
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy.sparse import csr_array, issparse
 
+from ..batches.samples import Samples
 from .spellings import one_spelling
 from .timeline import Ledger, Timeline, subjects_of
 from ..vocabulary import offsets_of
 from ...sources.cells.values import TEXT, in_use
-from ...sources.files.spill import Spill
+from ...sources.files.spill import Spill, joined_on_disk
 from ...sources.read import kinds_among, read_events, stream_events
 from ...sources.schema import SPLIT_TYPE, SPLITS
 from ...sources.stream import EventStream
@@ -108,6 +114,21 @@ class _Rows:
             parts = [in_order[place].take(np.arange(start, stop)) for place, start, stop in spans if start < stop]
             yield self.frame(pa.Table.from_batches(parts), np.flatnonzero(shard_of_id == shard))
 
+# %% ../../../nbs/data/events/shards.ipynb #9520ffc0
+def _joined(samples: Spill, field: str, name: str, like: Any) -> Any:
+    def parts() -> Iterator[Any]:
+        return (getattr(part, field)[name] for part in samples)
+
+    if not issparse(like):
+        return joined_on_disk(parts(), like.dtype)
+    starts = offsets_of(np.array([part.nnz for part in parts()]))
+    kind = like.indices.dtype if starts[-1] < 2**31 else np.int64
+    ends = (part.indptr[1:] + start for part, start in zip(parts(), starts, strict=False))
+    indptr = joined_on_disk(chain([starts[:1]], ends), kind)
+    indices = joined_on_disk((part.indices for part in parts()), kind)
+    data = joined_on_disk((part.data for part in parts()), like.dtype)
+    return csr_array((data, indices, indptr), (len(indptr) - 1, like.shape[1]))
+
 # %% ../../../nbs/data/events/shards.ipynb #890ec869
 class Shards(Timeline):
     "A timeline whose rows are on disk."
@@ -149,6 +170,20 @@ class Shards(Timeline):
 
     def each(self, make: Callable, *values: Any) -> Any:
         return Spill(make(*parts) for parts in self.beside(*values))
+
+    def joined(self, samples: Any) -> Samples:
+        first = next((part for part in samples if len(part)), samples[0])
+        arrays: dict[str, Any] = {
+            field: {name: _joined(samples, field, name, like) for name, like in getattr(first, field).items()}
+            for field in ("per_step", "per_sample", "targets")
+        }
+        # Copied one by one, since a part of a frame that stayed mapped would keep the whole file.
+        about = pd.concat([pickle.loads(pickle.dumps(part.about)) for part in samples], ignore_index=True)
+        offsets = offsets_of(np.concatenate([part.lengths for part in samples]))
+        times = None if first.times is None else joined_on_disk((part.times for part in samples), float)
+        return replace(
+            first, about=about, offsets=offsets, times=times, label_of_code=copy(first.label_of_code), **arrays
+        )
 
     def codes_among(self, rows: Callable[[Timeline], np.ndarray]) -> np.ndarray:
         if rows not in self._codes:  # Every shard may ask

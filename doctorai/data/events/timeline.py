@@ -188,6 +188,10 @@ class Timeline:
         "Each shard, and its part of these results of `each`."
         yield self, *values
 
+    def joined(self, samples: Any) -> Any:
+        "The `Samples` of `each` shard, end to end."
+        return samples
+
     def codes_among(self, rows: Callable[["Timeline"], np.ndarray]) -> np.ndarray:
         "Which codes occur in the `rows` that are chosen of each shard."
         occurs = np.zeros(len(self.code_names), bool)
@@ -258,10 +262,14 @@ class Timeline:
             is_wanted = np.zeros(len(shard.events), bool)
             is_wanted[its_rows] = True
             kept = np.flatnonzero(is_wanted & is_kept[shard.own][shard.subject] & ~shard.is_reserved)
-            values = {name: shard.events[name].array[kept] for name in ("numeric_value", "unit") if name in self.events}
             numbers = {"subject_id": shard.subject[kept] + shard.own.start, "code": shard.code[kept]}
-            parts.append(pd.DataFrame(numbers | values))
+            if "numeric_value" in self.events:
+                numbers["numeric_value"] = shard.events["numeric_value"].array[kept]
+            if "unit" in self.events:
+                numbers["unit"] = shard.events["unit"].array.codes[kept]
+            parts.append(pd.DataFrame(numbers))
         table, names = pd.concat(parts, ignore_index=True), {"subject_id": self.subject_ids, "code": self.code_names}
+        names |= {"unit": self.events["unit"].array.categories} if "unit" in self.events else {}
         return table.assign(**{name: pd.Categorical.from_codes(table[name], words) for name, words in names.items()})
 
     @cached_property

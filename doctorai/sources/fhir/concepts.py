@@ -10,7 +10,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..codes import bare, system_named
 from .resources import Concept, Medication, Reference, codes_of
@@ -47,7 +48,8 @@ def spellings(concept: Concept | None) -> dict[str, str | None]:
     "The code of a concept, such as `ICD//10//I509`, with its description; at times several, or none."
     if concept is None:
         return {}
-    best, found = len(_PREFERRED) + 1, dict[str, str | None]()
+    best = len(_PREFERRED) + 1
+    found: dict[str, str | None] = {}
     for coding in concept.coding or ():
         if coding.code and (spelt := _spelt(coding.system, coding.code)):
             if spelt[0] < best:
@@ -84,7 +86,7 @@ def drugs(
             yield from spellings(ingredient.item_codeable_concept).items()
 
 # %% ../../../nbs/sources/fhir/concepts.ipynb #995501cb
-class Finding(NamedTuple):
+class Finding(Struct, gc=False):
     kind: str  # As for `--kinds`
     code: str
     description: str | None = None

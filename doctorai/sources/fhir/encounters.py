@@ -125,12 +125,12 @@ class Visit:
         if whole.end or whole.is_stay or not whole.start:
             return whole.end
         day_end = whole.start.day[1]
-        return whole.start._replace(last=day_end, at=day_end)
+        return Moment(whole.start.first, day_end, day_end, whole.start.offset)
 
 
 def _span(period: Period, date_offset: int | None) -> tuple[Moment | None, Moment | None]:
     start, end = (written(text, date_offset) if text else None for text in (period.start, period.end))
-    return start, end and end._replace(at=end.last)  # An end at midnight is a date
+    return start, end and end.ended()  # An end at midnight is a date
 
 # %% ../../../nbs/sources/fhir/encounters.ipynb #c7464010
 _HANDOVER = DAY // 4
@@ -210,7 +210,7 @@ def settle_visits(
             stay.events = ((HOSPITAL_ADMISSION, stay.start),)
         if stay.end:
             first, last = (stay.start or stay.end).day[0], stay.end.day[1]
-            is_then = death is not None and death.last - death.first < DAY and first <= sum(death[:2]) // 2 <= last
+            is_then = death is not None and death.last - death.first < DAY and first <= death.middle <= last
             died = is_then if stay.died is None else stay.died
             stay.events = (*stay.events, (DIED_IN_HOSPITAL if died else HOSPITAL_DISCHARGE, stay.end))
         _add_icu_stays(_icu_spans([stay, *(part for part in parts if part.stay is stay)], in_icu, date_offset))
@@ -219,7 +219,7 @@ def settle_visits(
 # %% ../../../nbs/sources/fhir/encounters.ipynb #04e50e77
 def stay_around(stays: Sequence[Visit], moment: Moment) -> Visit | None:
     "The stay on whose days `moment` falls; the last to end, if there are several."
-    middle = (moment.first + moment.last) // 2
+    middle = moment.middle
     begun = [(stay.start.first, stay) for stay in stays if stay.start and stay.start.day[0] <= middle]
     if begun and (latest := max(begun, key=lambda each: each[0])[1]).is_under_way:
         return latest

@@ -17,7 +17,7 @@ from .concepts import Finding, LeftOut, allowed, drugs, spellings
 from .documents import SUMMARY, note
 from .encounters import Visit, stay_around
 from .files import Scope
-from .index import Index
+from .index import Index, said_of
 from .observations import observed
 from .references import link_to, with_contained
 from .times import Moment, known_at, written
@@ -150,7 +150,7 @@ class Interpreter:
     def _findings(self, resource: Any, scope: Scope, lost: list[str]) -> list[Finding]:
         if isinstance(resource, R.Observation):
             return observed(resource, lost)
-        if isinstance(resource, R.DocumentReference | R.DiagnosticReport):
+        if "notes" in resource.kinds:
             return [note(resource, partial(self._binary, scope))]
         if isinstance(resource, R.Medicated):
             prefix, codes = MEDICATION, self._drugs(resource, scope)
@@ -169,7 +169,7 @@ class Interpreter:
         return spellings(R.Concept(text=reference.display))
 
     def _medication(self, scope: Scope, reference: R.Reference) -> R.Medication | None:
-        if isinstance(near := scope.get(reference.reference or "?"), R.Medication):
+        if isinstance(near := scope.get(reference.reference or ""), R.Medication):
             return near
         id_ = self.index.names["Medication"].id_of(link_to("Medication", reference, scope))
         return (
@@ -194,14 +194,14 @@ class Interpreter:
             visit.id, visit.is_stay = None, visit.setting == "inpatient"
             visit.set_times(self.index.date_offset)
             return visit
-        return self.index.diagnosed.get((subject, resource.id)) if isinstance(resource, R.Condition) else None
+        return said_of(resource, self.index.diagnosed.get(subject)) if isinstance(resource, R.Condition) else None
 
     def _when(
         self, resource: R.Clinical, subject: str, visit: Visit | None, is_summary: bool
     ) -> tuple[int, int | None, Visit | None]:
         times = resource.times()
         if isinstance(resource, R.Observation) and not resource.issued:
-            times = (times[0], self.index.issued.get(resource.id))
+            times = (times[0], said_of(resource, self.index.issued.get(subject)))
         own, is_recorded = known_at(times, self.index.date_offset)
         is_untold = not is_recorded and isinstance(resource, _TOLD_LATER)
         if own and not (is_untold or is_summary or isinstance(resource, _BILLED)):

@@ -9,6 +9,7 @@ __all__ = ['FHIR', 'CHUNK_BYTES', 'Export']
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -42,8 +43,9 @@ CHUNK_BYTES = 32 << 20  # Of the JSON that gives one chunk of events
 
 
 def _chunk(rows: Sequence[Row]) -> Events:
-    subjects, times, offsets, visits, findings = zip(*rows, strict=True)
-    _, codes, descriptions, numbers, units, texts = zip(*findings, strict=True)
+    subjects, times, offsets, visits, findings = (list(map(itemgetter(place), rows)) for place in range(5))
+    parts = ("code", "description", "number", "unit", "text")
+    codes, descriptions, numbers, units, texts = (list(map(attrgetter(part), findings)) for part in parts)
     words = {"subject_id": subjects, "code": codes, "visit_id": visits, "unit": units, "text_value": texts}
     events: Events = {"numeric_value": np.array(numbers, float)}
     for name, column in (words | {"description": descriptions}).items():

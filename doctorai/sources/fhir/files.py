@@ -11,7 +11,6 @@ import hashlib
 import io
 import re
 from collections.abc import Iterator, Mapping
-from itertools import chain, repeat
 
 import msgspec
 import pyarrow as pa
@@ -68,7 +67,7 @@ def _new_id(text: bytes | msgspec.Raw, url: str | None, bundle: bytes | msgspec.
     return hashlib.sha256(bytes(bundle) + bytes(text)).hexdigest()[:32]
 
 
-def _entries(bundle: Bundle, text: bytes | msgspec.Raw) -> Iterator[Record]:
+def _entries(bundle: Bundle, text: bytes | msgspec.Raw) -> list[Record]:
     scope: dict[str, Resource] = {}
     records: list[Record] = []
     digest = b""
@@ -83,9 +82,18 @@ def _entries(bundle: Bundle, text: bytes | msgspec.Raw) -> Iterator[Record]:
             if not resource.id:
                 digest = digest or hashlib.sha256(text).digest()  # Two patients' entries may be alike to the byte
                 resource.id = _new_id(entry.resource, entry.full_url, digest)
-            scope[f"{type_of(resource)}/{resource.id}"] = scope[entry.full_url or ""] = resource
+            name = f"{type_of(resource)}/{resource.id}"
+            scope[name] = scope[entry.full_url or name] = resource
         records.append((resource, entry.resource, scope, entry.full_url))
-    yield from records
+    return records
+
+
+def _records(text: bytes) -> list[Record]:
+    if isinstance(resource := decode(text), Bundle):
+        return _entries(resource, text)
+    if not resource.id and not isinstance(resource, Unread):
+        resource.id = _new_id(text, None)
+    return [(resource, text, NO_SCOPE, None)]
 
 # %% ../../../nbs/sources/fhir/files.ipynb #edac36cc
 class Records:
@@ -99,25 +107,22 @@ class Records:
             raise InputError(f"--encoding {encoding!r} is unknown: try utf-8, cp1252 or utf-16.") from None
 
     def __iter__(self) -> Iterator[Record]:
-        is_fhir, strays = False, 0
+        is_fhir, strays = False, list[Record]()
         with reading(self.file, self.encoding):
             for number, text in _values(self.file, self.encoding):
                 self.line = number
                 try:
-                    resource = decode(text)
-                    if is_fhir and resource.id and type(resource) is not Bundle:
-                        yield resource, text, NO_SCOPE, None
-                        continue
-                    resource.id = resource.id or _new_id(text, None)
-                    is_bundle = isinstance(resource, Bundle)
-                    records = [*_entries(resource, text)] if is_bundle else [(resource, text, NO_SCOPE, None)]  # type: ignore[arg-type]
+                    records = _records(text)
                 except msgspec.DecodeError as error:
                     if is_fhir or _is_named_ndjson(self.file) or looks_like_fhir(self.file):
                         raise self._refusal(text, error) from None
                     return
-                if is_fhir := is_fhir or any(type_of(record[0]) for record in records):
-                    yield from chain(repeat((Unread(), b"{}", NO_SCOPE, None), strays), records)
-                strays = 0 if is_fhir else strays + len(records)
+                if not is_fhir and (is_fhir := any(type_of(record[0]) for record in records)):
+                    yield from strays
+                if is_fhir:
+                    yield from records
+                else:
+                    strays += [(Unread(), b"{}", NO_SCOPE, None)] * len(records)
 
     def _refusal(self, text: bytes, error: msgspec.DecodeError) -> Exception:
         if b"\0" in text[:4]:

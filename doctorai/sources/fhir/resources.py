@@ -208,11 +208,12 @@ class Clinical(Resource):
     modifier_extension: list[Raw] | None = None
 
     def why_void(self) -> str | None:
-        return "a modifier extension may change its meaning" if self.modifier_extension else super().why_void()
+        return "a modifier extension may change its meaning" if self.modifier_extension else Resource.why_void(self)
 
 # %% ../../../nbs/sources/fhir/resources.ipynb #2d6cfdb5
 class Condition(Clinical):
     kinds = ("diagnoses",)
+    identifier: list[Identifier] | None = None
     code: Concept | None = None
     verification_status: Concept | None = None
     onset_date_time: str | None = None
@@ -325,6 +326,7 @@ class Reported(Clinical):
 
 class Observation(Reported):
     kinds = ("measurements", "other")
+    identifier: list[Identifier] | None = None
     component: list[Component] | None = None
     value_quantity: Quantity | None = None
     value_integer: int | None = None

@@ -9,24 +9,33 @@ __all__ = ['Moment', 'written', 'Zones', 'known_at']
 import re
 from calendar import monthrange
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ...errors import InputError
 from ..cells.times import DAY, are_stand_ins
 from ..cells.values import BadValue
 
 # %% ../../../nbs/sources/fhir/times.ipynb #d448cf7f
-class Moment(NamedTuple):
+class Moment(Struct, frozen=True, gc=False):
     "In microseconds since 1970."
 
     first: int
     last: int
     at: int  # `last`, but for a midnight
     offset: int | None  # From UTC
+
+    def ended(self) -> "Moment":
+        "With a midnight taken as a date."
+        return Moment(self.first, self.last, self.last, self.offset)
+
+    @property
+    def middle(self) -> int:
+        "For a date, its noon, which is on that date in the zones nearby too."
+        return (self.first + self.last) // 2
 
     @property
     def day(self) -> tuple[int, int]:
@@ -54,13 +63,12 @@ def _days(text: str) -> tuple[int, int] | None:
     return (first - _EPOCH) // _TICK, (last - _EPOCH) // _TICK + DAY - 1
 
 
-@lru_cache(1 << 16)
-def _clock(text: str) -> tuple[int, int | None]:
-    time = datetime.fromisoformat("1970-01-01" + re.sub(r"^(.\d\d:\d\d):60", r"\1:59", text))  # A leap second
-    offset = time.utcoffset()
-    return (time.replace(tzinfo=None) - _EPOCH) // _TICK, None if offset is None else offset // _TICK
+@lru_cache(256)
+def _offset(zone: tzinfo | None) -> int | None:
+    return None if zone is None else (zone.utcoffset(None) or timedelta()) // _TICK
 
 
+@lru_cache(1 << 10)  # The results of one panel share their times
 def written(text: str, date_offset: int | None = None) -> Moment | None:
     "The span that `text` stands for; None for a stand-in, such as 9999-12-31."
     try:
@@ -69,11 +77,18 @@ def written(text: str, date_offset: int | None = None) -> Moment | None:
         if len(text) <= 10:
             first, last = days[0] - (date_offset or 0), days[1] - (date_offset or 0)
             return Moment(first, last, last, date_offset)
-        clock, offset = _clock(text[10:])
+        if text[10] not in "T ":
+            raise ValueError(text)
+        is_leap_second = text[16:19] == ":60"
+        time = datetime.fromisoformat(f"{text[:17]}59{text[19:]}" if is_leap_second else text)
     except ValueError:
         raise BadValue(text, _NOT_A_TIME) from None
-    time = days[0] + clock - (offset or 0)
-    return Moment(time, time if clock else time + DAY - 1, time, offset)
+    clock, offset = (
+        (3600 * time.hour + 60 * time.minute + time.second) * 1_000_000 + time.microsecond,
+        _offset(time.tzinfo),
+    )
+    first = days[0] + clock - (offset or 0)
+    return Moment(first, first if clock else first + DAY - 1, first, offset)
 
 # %% ../../../nbs/sources/fhir/times.ipynb #08029bf3
 class Zones:
@@ -116,4 +131,4 @@ def known_at(
         return happened, False
     if happened is None or happened.first <= recorded.at:
         return recorded, True
-    return happened if happened.first > recorded.last else recorded._replace(at=recorded.last), True
+    return happened if happened.first > recorded.last else recorded.ended(), True

@@ -8,6 +8,7 @@ __all__ = ['CURRENT', 'REPLACED', 'DELETED', 'FATES', 'Versions']
 # %% ../../../nbs/sources/fhir/versions.ipynb #db2aa7df
 from array import array
 from collections.abc import Callable
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -18,14 +19,22 @@ from .times import written
 
 # %% ../../../nbs/sources/fhir/versions.ipynb #59339796
 CURRENT, REPLACED, DELETED = range(3)
+_UNFINISHED = ("arrived", "in-progress", "preliminary", "partial")
 FATES = {REPLACED: "another copy or a later version is read", DELETED: "deleted"}
+
+
+def _seconds(instant: str) -> float:
+    try:
+        return datetime.fromisoformat(instant).timestamp()  # Several times as fast as `written`
+    except ValueError:
+        return moment.first / 1e6 if (moment := written(instant)) else 0
 
 
 class Versions:
     "The resources of an export, in the order in which they are read."
 
     def __init__(self) -> None:
-        self._keys, self._updated, self._numbers, self._owners, self._void = map(array, "qqiib")
+        self._keys, self._updated, self._numbers, self._owners, self._stages = map(array, "qdiib")
         self._links: dict[Link | None, int] = {}
         self._deleted: list[int] = []
 
@@ -34,15 +43,15 @@ class Versions:
 
     def add(self, name: str, resource: Resource, patient: Link | None) -> None:
         "Note the next resource, which is of the type `name`."
-        updated = number = 0
+        updated, number = 0.0, 0
         if meta := resource.meta:
-            updated = moment.first if meta.last_updated and (moment := written(meta.last_updated)) else 0
+            updated = _seconds(meta.last_updated) if meta.last_updated else 0
             number = int(meta.version_id[:9]) if meta.version_id and meta.version_id.isdecimal() else 0
         self._keys.append(hash((name, resource.id)))
         self._updated.append(updated)
         self._numbers.append(number)
         self._owners.append(self._links.setdefault(patient, len(self._links)))
-        self._void.append(resource.why_void() is not None)
+        self._stages.append(2 if resource.why_void() else resource.status not in _UNFINISHED)
 
     def delete(self, url: str) -> None:
         "Note that the resource at `url` is no more."
@@ -53,12 +62,11 @@ class Versions:
         keys, fates = np.asarray(self._keys), np.full(len(self), CURRENT, np.uint8)
         if len(rows := np.flatnonzero(pd.Index(keys).duplicated(keep=False))):
             patients = pd.factorize(np.array([patient_of(link) for link in self._links], object))[0]
-            columns = {"updated": self._updated, "number": self._numbers, "void": self._void}
+            columns = {"updated": self._updated, "number": self._numbers, "stage": self._stages}
             copies = pd.DataFrame({name: np.asarray(values)[rows] for name, values in columns.items()}, rows)
             copies = copies.assign(key=keys[rows], patient=patients[np.asarray(self._owners)[rows]])
             copies = copies.sort_values([*columns], kind="stable")
-            newest = copies.groupby("key")[["updated", "number"]].transform("last")
-            is_moved = (copies["number"] > 0) & (copies["number"] < newest["number"])
+            is_moved = (copies["number"] > 0) & (copies["number"] < copies.groupby("key")["number"].transform("last"))
             fates[copies.index[copies.duplicated(["key", "patient"], keep="last") | is_moved]] = REPLACED
         fates[np.isin(keys, self._deleted)] = DELETED
         return fates.tobytes()

@@ -58,6 +58,7 @@ from doctorai.training.neural.options import (
     named_options,
 )
 from .predictor import NetworkPredictor, default_architecture
+from .pretraining import Pretraining, default_passes
 from .summary import network_summary
 from .transfer import Coverage
 from .validation import SharedValidation
@@ -322,8 +323,14 @@ def encoder_learner(dls: CohortLoaders, seed: int, encoder: str, options: Any) -
     training: Any = {"splitter": partial(parameter_groups, tune_codes=options.get("tune_codes", True))}
     if coverage and coverage.known.get("labels", (0,))[0]:
         training["lr"] = TUNING_RATE * head_of(dls.task).lr
+    is_random = all(options.get(name) is None for name in ("init", "code_vectors", "initialisation"))
+    passes = default_passes(cohort) if is_random and options.get("pretrain", True) else 0
+    if passes and not dls.task.layout.has_gaps:  # With dates, what time does is all still to be learnt
+        training["lr"] = TUNING_RATE * head_of(dls.task).lr
     training |= {name: value for name, value in options.items() if name in Training.__annotations__}
     learn = network_learner(dls, network, seed, **training)
+    if passes:
+        learn.add_cb(Pretraining(network, passes))
     learn.coverage = coverage
     return learn
 
@@ -367,6 +374,8 @@ def fit_network(cohort: Cohort, run: Run, how: str = "fit_one_cycle", epochs: in
     learn = build_learner(CohortLoaders(cohort), run.seed, run.model, **options | run.options)
     if settings.init:
         run.log(f"{learn.coverage}\n")
+    if hasattr(learn, "pretraining"):
+        learn.pretraining.write = run.log
     saving = [Checkpoint(run.checkpoints / f"seed-{run.seed}.checkpoint")] if run.checkpoints else []
     with learn.no_bar(), learn.no_logging():
         getattr(learn, how)(settings.epochs or epochs or default_epochs(cohort), cbs=[EpochLines(run.log), *saving])

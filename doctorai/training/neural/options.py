@@ -17,7 +17,7 @@ from ...errors import Function, options_of
 class Training(TypedDict, total=False):
     "How any module is trained."
 
-    lr: Annotated[float, "The peak learning rate: 0.005, or 0.003 for outcomes"]
+    lr: Annotated[float, "The peak learning rate: 0.005, or 0.003 for outcomes; less from trained weights"]
     wd: Annotated[float | None, "L2 on weight matrices: 0.3, or 2 for outcomes; less in a large cohort"]
     metrics: Annotated[Any, "Names, as in `metrics`, or fastai metrics; by default the task's headline"]
     monitor: Annotated[str | None, "End each fit with the weights that were best by this (valid_loss); None: the last"]
@@ -46,6 +46,7 @@ class Start(Training, total=False):
     code_vectors: Annotated[Any, "'skip-gram', or your own: a mapping from codes to vectors, or a DataFrame"]
     tune_codes: Annotated[bool, "False keeps the code vectors as they start"]
     initialisation: Annotated[str | None, "uniform, xavier, kaiming or orthogonal; by default each layer's own"]
+    pretrain: Annotated[bool, "Next visits: False skips pretraining, as do `init`, `code_vectors` and `initialisation`"]
     vectors: Annotated[Any, "For the entities of notes, as in `entity_vectors`"]
 
 # %% ../../../nbs/training/neural/options.ipynb #ac0cb7fe

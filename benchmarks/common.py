@@ -1,7 +1,6 @@
 """What all benchmarks share: figures, clocks and the timing cohorts."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -42,15 +41,25 @@ def timed(work: Callable[[], object], repeats: int = 1) -> float:
     return sorted(seconds)[repeats // 2]
 
 
+# A process inherits the peak memory of the one that starts it, so a small one stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+print(f"\\n{time.perf_counter() - start} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}", end="")
+sys.exit(status)
+"""
+
+
 def run_python(*arguments: object, python: str = sys.executable) -> Run:
     """Run Python in a process of its own, so that start-up and peak memory count."""
-    start = time.perf_counter()
-    with subprocess.Popen([python, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    command = [sys.executable, "-c", _LAUNCHER, python, *map(str, arguments)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    output, _, measures = done.stdout.rpartition("\n")
+    if done.returncode:
         raise RuntimeError(f"{arguments} failed:\n{output}")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1e6, output)
+    seconds, kilobytes = map(float, measures.split())
+    return Run(seconds, kilobytes / 1e6, output)
 
 
 def run_cli(*arguments: object) -> Run:

@@ -148,7 +148,7 @@ For research, not for the care of patients.</p>
 
 {% if "characteristics" in sections %}
 {{ section("characteristics") }}
-<p>Each patient counts once, as known when they were first predicted for.</p>
+<p>Each patient counts once, as they were when their predictions began.</p>
 {{ table(tables.characteristics, true) }}
 {% if tables["characteristics-by-split"] %}
 <details><summary>By split</summary>{{ table(tables["characteristics-by-split"], true) }}</details>

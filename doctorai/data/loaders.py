@@ -23,11 +23,12 @@ from .batches.padding import with_padded_form
 from .batches.records import SHOWN_ROWS, Records
 from .batches.samples import ALL_ROWS, LONG_HISTORY, Samples
 from .batches.shared import SharedSamples
-from .cohort import Cohort, Task
+from .cohort import Cohort
 from .next_visit import next_visit_cohort
 from .outcomes import outcome_cohort
 from .splits import SplitRule
 from .storage import task_from_json
+from .task import Task
 from ..errors import InputError, refuse_unknown
 from ..sources.labels import read_labels
 

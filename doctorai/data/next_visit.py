@@ -18,7 +18,8 @@ from scipy.sparse import csr_array
 
 from .batches.sampler import ordered_batches
 from .batches.samples import Samples
-from .cohort import Cohort, Encoded, Task, attributes_of
+from .cohort import Cohort
+from .events.attributes import attributes_of
 from .events.shards import timeline_to_train
 from .events.spellings import one_spelling
 from .events.timeline import DAY, MIN_GAP, Timeline, facts_in_visits, group_visits
@@ -26,6 +27,7 @@ from .layout import Layout, Steps, refuse_long_histories, with_a_step_each
 from .questions.needs import DIED, fit_gaps
 from .questions.wanted import HAS_IT, entries_among_labels, had_named, is_old
 from .splits import SplitRule, patients_of, refuse_unordered_stays
+from .task import Encoded, Task
 from doctorai.data.vocabulary import (
     bags_of,
     count_patients,

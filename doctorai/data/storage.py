@@ -20,10 +20,11 @@ from scipy.sparse import csr_array
 from .batches.samples import Samples
 from .batches.shared import SharedSamples
 from .batches.views import Record, Views
-from .cohort import Cohort, Task
+from .cohort import Cohort
 from .layout import Layout
 from .onset.truth import Onsets
 from .splits import SplitRule
+from .task import Task
 from .tasks import TASK_KINDS
 from ..errors import InputError
 from ..files import written_whole

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .cohort import Task
+from .task import Task
 from ..errors import InputError, examples
 from ..targets import multiclass
 from ..targets.registry import TARGETS

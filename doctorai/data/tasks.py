@@ -31,7 +31,7 @@ TASK_KINDS = {  # By the `name` that a task is saved with
     ),
     "outcome": TaskKind(
         "outcomes",
-        "outcomes:OutcomeTask",
+        "outcome_task:OutcomeTask",
         ("mortality", "icu-mortality", "los-3", "los-7", "readmission", "sepsis"),
         {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None, "every": None} | _BESIDE,
         "ensemble",

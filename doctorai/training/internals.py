@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..data.batches.samples import batches_of
-from ..data.cohort import Encoded
+from ..data.task import Encoded
 from ..errors import InputError
 from ..models.retain import RetainAttention, steps_before
 from .neural.predictor import NetworkPredictor

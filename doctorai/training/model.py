@@ -18,11 +18,12 @@ import numpy as np
 import pandas as pd
 
 from ..data.batches.samples import Batch, Samples
-from ..data.cohort import Cohort, Task
+from ..data.cohort import Cohort
 from ..data.events.timeline import Timeline
 from ..data.questions.latest import events_so_far
 from ..data.questions.needs import odd_measurements
 from ..data.questions.wanted import Wanted
+from ..data.task import Task
 from ..errors import InputError
 from ..evaluation.calibration.calibrators import Calibrator
 from ..evaluation.drift.checks import Drift, Profile, check_drift

@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 
 from ..data.batches.samples import Batch, Samples, batches_of
-from ..data.cohort import Task
 from ..data.events.timeline import MIN_GAP
 from ..data.table.beside import SCORE
+from ..data.task import Task
 from ..data.vocabulary import owners
 from ..errors import InputError
 from ..evaluation.predictions import Predictions, chunk_rows, top_labels

@@ -18,7 +18,7 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from .samples import Samples
-from ..cohort import Task
+from ..task import Task
 
 # %% ../../../nbs/data/batches/records.ipynb #fa145a1c
 SHOWN_STEPS, SHOWN_ITEMS, SHOWN_ROWS = 4, 6, 9

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from ..cohort import Encoded
 from ..events.timeline import Timeline
 from .horizons import horizon_days, refuse_beyond
 from ..questions.wanted import HAS_IT, Wanted, entries_among_labels, had_named, is_old
+from ..task import Encoded
 
 # %% ../../../nbs/data/onset/answers.ipynb #bfb94c87
 def risk_table(model: Any, timeline: Timeline, asked: Encoded, wanted: Wanted) -> tuple[pd.DataFrame, Any]:

@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from ..batches.samples import Samples
-from ..cohort import Task
 from ..events.timeline import DAY, Timeline, time_column
 from ..layout import MIN_PATIENTS
 from ..questions.windows import duration
 from ..splits import real_time_offsets
+from ..task import Task
 from ...errors import InputError
 
 # %% ../../../nbs/data/onset/horizons.ipynb #27e0f6e2

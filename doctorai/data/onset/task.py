@@ -17,7 +17,8 @@ from scipy.sparse import csr_array
 
 from ..batches.samples import Samples
 from ..batches.shared import SharedSamples
-from ..cohort import Cohort, Encoded, Task, attributes_of
+from ..cohort import Cohort
+from ..events.attributes import attributes_of
 from ..events.spellings import one_spelling
 from doctorai.data.events.timeline import (
     DAY,
@@ -43,12 +44,13 @@ from doctorai.data.onset.observation import (
 )
 from .outcomes import Diseases, define_diseases, first_onsets, names_in
 from .truth import onset_truth, seen_until
-from ..outcomes import outcome_kinds
+from ..outcome_task import outcome_kinds
 from ..questions.needs import DIED, ENOUGH_SAMPLES, EVENTS, fit_gaps
 from ..questions.stays import late_facts
 from ..questions.wanted import Wanted
 from ..questions.windows import duration
 from ..splits import Patients, SplitRule, patients_of, real_time_offsets
+from ..task import Encoded, Task
 from ..vocabulary import offsets_of, owners, ranges
 from ...errors import InputError, examples
 from ...sources.labels import read_labels

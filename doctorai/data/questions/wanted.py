@@ -12,9 +12,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..batches.samples import Samples
-from ..cohort import Task
 from ..events.timeline import Timeline, time_column
 from ..onset.diseases import Names, code_lists, labels_named
+from ..task import Task
 from ...errors import InputError
 from ...sources.schema import DIAGNOSIS
 

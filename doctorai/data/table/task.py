@@ -13,11 +13,13 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from ..cohort import Cohort, Encoded
+from ..cohort import Cohort
 from ..events.timeline import Timeline
-from ..outcomes import OutcomeTask, outcome_cohort
+from ..outcome_task import OutcomeTask
+from ..outcomes import outcome_cohort
 from ..splits import Patients, SplitRule
 from ..targets import VALUE_COLUMNS
+from ..task import Encoded
 from ...errors import InputError, examples
 from ...sources.cohort_table import Roles, read_cohort_table
 from ...sources.labels import column_named

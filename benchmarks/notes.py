@@ -15,7 +15,8 @@ import pandas as pd
 import doctorai as dai
 from benchmarks._data import data
 from benchmarks.common import Figure, timed
-from doctorai.data.extractor import ENTITY_TYPES, Extractor
+from doctorai.data.entities.grammar import ENTITY_TYPES
+from doctorai.data.extractor import Extractor
 from doctorai.sources.synthetic.patients import synthetic_events
 from doctorai.training.neural.learner import default_epochs
 

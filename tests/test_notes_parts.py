@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist
 
+from doctorai.data.entities.grammar import ENTITY_TYPES
 from doctorai.data.entities.vectors import entity_vectors
-from doctorai.data.extractor import ENTITY_TYPES, Extractor
+from doctorai.data.extractor import Extractor
 from doctorai.errors import InputError
 from doctorai.models.notes import NOTE_ENCODERS, ConvEntities, Doc2Vec, MeanEntities
 from doctorai.sources.synthetic.notes import RESCUE_DRUGS, ROUTINE_ORDERS

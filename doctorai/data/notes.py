@@ -19,8 +19,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from .entities.drug_names import prescribed_names
+from .entities.entity_model import EntityModel
+from .entities.first_rules import FirstRules
 from .events.timeline import Timeline, refuse_mixed_zones
-from .extractor import Extractor
+from .extractor import EDITION, Extractor
 from .layout import MAX_UNKNOWN_SHARE, MIN_PATIENTS
 from .questions.windows import ranges_within, rows_before
 from .vocabulary import fit_vocabulary, look_up, offsets_of, ranges
@@ -104,9 +106,9 @@ def extracted(
     notes = pd.DataFrame({"sample": sample, "time": timeline.time[rows], "text": text}).drop_duplicates()
     notes = notes.sort_values(list(notes.columns))
     positions: dict[str, int] = {}
+    entities = extract.read(list(texts)) if isinstance(extract, EntityModel) else map(extract, texts)
     in_texts = [
-        np.array([positions.setdefault(name, len(positions)) for name in _names(extract(one))], np.int32)
-        for one in texts
+        np.array([positions.setdefault(name, len(positions)) for name in _names(its)], np.int32) for its in entities
     ]
     lengths, text = np.array(list(map(len, in_texts))), notes["text"].to_numpy()
     name = np.concatenate(in_texts)[ranges(offsets_of(lengths)[text], lengths[text])]
@@ -157,7 +159,7 @@ def _last_seen(timeline: Timeline) -> pd.Series:
 
 def _source_of(notes: Any) -> str:
     if callable(notes):
-        return "callable"
+        return "entity model" if isinstance(notes, EntityModel) else "callable"
     if isinstance(notes, pd.DataFrame | Path) or (isinstance(notes, str) and Path(notes).suffix):
         return "table"
     raise InputError(f"notes is {notes!r:.30}; give True, False, a callable or a table of entities.")
@@ -167,8 +169,10 @@ def _source_of(notes: Any) -> str:
 class NoteReader:
     "Where a task's entities come from."
 
-    source: str = "built-in"  # Or "callable" or "table"
+    source: str = "built-in"  # Or "entity model", "callable" or "table"
     drugs: list[str] = field(default_factory=list)  # The training patients' prescriptions, for the built-in extractor
+    edition: int = 1  # Of the built-in rules. The first saved none
+    entity_model: dict[str, Any] | None = None  # Its `identity`
 
     def __post_init__(self) -> None:
         self._own: Any = None
@@ -177,7 +181,7 @@ class NoteReader:
     @classmethod
     def fit(
         cls,
-        notes: Any,  # True, False, a callable or a table
+        notes: Any,  # True, False, an `EntityModel`, a callable or a table
         timeline: Timeline,
         training_rows: np.ndarray,
     ) -> "NoteReader | None":
@@ -189,19 +193,28 @@ class NoteReader:
             code, codes = pd.factorize(timeline.code[rows])
             name, names = pd.factorize(np.array(prescribed_names(timeline.code_names[codes]), object))
             drugs = fit_vocabulary(list(names), name[code], timeline.subject[rows], MIN_PATIENTS)
-            return cls(drugs=sorted(filter(None, drugs)))
-        reader = cls(_source_of(notes))
+            return cls(drugs=sorted(filter(None, drugs)), edition=EDITION)
+        reader = cls(_source_of(notes), [], EDITION, notes.identity if isinstance(notes, EntityModel) else None)
         reader.use(notes)
         reader._covers = _last_seen(timeline) if reader.source == "table" else None
         return reader
 
     def use(self, notes: Any) -> None:
         "Take entities from this callable or table from now on."
-        self._own, self._covers = notes if _source_of(notes) == "callable" else _read_table(notes), None
+        if isinstance(notes, EntityModel) and self.entity_model:
+            notes.checked(self.entity_model)
+        elif type(notes) is Extractor and self.edition != EDITION:
+            notes = self._rules(notes.drugs)
+        self._own, self._covers = _read_table(notes) if _source_of(notes) == "table" else notes, None
+
+    def _rules(self, drugs: list[str]) -> Callable[[str], Any]:
+        if self.edition > EDITION:
+            raise InputError(f"This model reads notes by edition {self.edition} of the rules; upgrade doctorai.")
+        return (FirstRules if self.edition == 1 else Extractor)(drugs)
 
     @cached_property
-    def _built_in(self) -> Extractor:
-        return Extractor(self.drugs)
+    def _remembered(self) -> Callable[[str], Any]:
+        return EntityModel.remembered(self.entity_model) if self.entity_model else self._rules(self.drugs)
 
     def _is_stale(self, timeline: Timeline) -> bool:
         if self._covers is None:
@@ -219,19 +232,21 @@ class NoteReader:
         window: float | np.ndarray,
     ) -> Found:
         "The entities that each sample may see."
-        if (self._own is None and self.source != "built-in") or self._is_stale(timeline):
+        if (self._own is None and self.source in ("callable", "table")) or self._is_stale(timeline):
             raise InputError(
                 f"This model takes note entities from your own {self.source}, and has none for these events; "
                 f"give it in Python with doctorai.use_notes(model, {self.source})."
             )
         if isinstance(self._own, Timeline):
             return _looked_up(self._own, timeline, subject_ids, cuts, window)
-        return extracted(self._own or (lambda text: self._built_in(text)), timeline, rows, sample)
+        if not timeline.is_note[rows].any():  # Then no lexicon or network is loaded
+            return Found([], rows[:0], sample[:0], np.zeros(0))
+        return extracted(self._own or self._remembered, timeline, rows, sample)
 
 # %% ../../nbs/data/notes.ipynb #c12cabe8
 def use_notes(
     model: Any,  # A loaded model, or a learner
-    notes: Any,  # The callable that it was trained with, or a table of the entities of the patients to come
+    notes: Any,  # The extractor that it was trained with, or a table of the entities of the patients to come
 ) -> Any:
     "Tell a model where to find note entities, and return it."
     reader = getattr((model.dls if hasattr(model, "dls") else model).task, "notes", None)

@@ -23,6 +23,7 @@ _NAMES = {
     "data.storage": "save_cohort load_cohort",
     "data.notes": "use_notes",
     "data.extractor": "Extractor",
+    "data.entities.entity_model": "EntityModel",
     "data.batches.padding": "pad_batch unpad",
     "evaluation.predictions": "Predictions",
     "evaluation.metrics.figures": "metric metrics",

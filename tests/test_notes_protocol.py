@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import doctorai as dai
-from benchmarks.notes import aurocs, matched_mentions, with_shuffled_notes
+from benchmarks.notes import aurocs, labelled_sections, matched_mentions, with_shuffled_notes
 from doctorai.data.events.timeline import Timeline
 from doctorai.errors import InputError
 from doctorai.paper.icu_protocol import TASKS, icu_protocol, paper_stays
@@ -23,7 +23,7 @@ def test_entity_models_beat_the_gru_alone_unless_notes_are_shuffled():
 
 
 def test_the_extractor_finds_most_labelled_entities(shared_data):
-    mentions = matched_mentions()
+    mentions = matched_mentions(labelled_sections("note_labels.csv"), dai.Extractor().mentions)
     assert mentions.found[mentions.labelled].mean() > 0.85 and mentions.labelled[mentions.found].mean() > 0.9
 
 

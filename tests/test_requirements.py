@@ -36,7 +36,7 @@ def used():
 
 def test_the_requirements_are_what_is_used():
     required = listed("requirements", "install") + listed("extras", "vectors") + listed("extras", "ccs")
-    required += listed("extras", "tune")
+    required += listed("extras", "tune") + listed("extras", "transformers")
     assert {each.name.removesuffix("-cpu").replace("scikit-learn", "sklearn") for each in required} == used()
     assert all({">=", "=="} & {bound.operator for bound in each.specifier} for each in required)
 

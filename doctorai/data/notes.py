@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MANY', 'MAX_ENTITIES', 'RARE_ENTITIES', 'discharges_before', 'untimely_summaries', 'Found', 'extracted', 'NoteReader',
-           'use_notes', 'entity_vocabulary', 'entity_sequences', 'entity_spans', 'refuse_unknown_entities']
+           'notes_for', 'use_notes', 'entity_vocabulary', 'entity_sequences', 'entity_spans', 'refuse_unknown_entities']
 
 # %% ../../nbs/data/notes.ipynb #35efd9ef
 from collections import Counter
@@ -242,6 +242,11 @@ class NoteReader:
         if not timeline.is_note[rows].any():  # Then no lexicon or network is loaded
             return Found([], rows[:0], sample[:0], np.zeros(0))
         return extracted(self._own or self._remembered, timeline, rows, sample)
+
+# %% ../../nbs/data/notes.ipynb #5bcf8c9f
+def notes_for(settings: Any) -> Any:
+    "The `notes` that a run's settings ask for."
+    return settings.notes != "none"
 
 # %% ../../nbs/data/notes.ipynb #c12cabe8
 def use_notes(

@@ -510,9 +510,10 @@ def test_a_discharge_summary_waits_for_the_discharge(read, about, linked):
         ("a.ndjson", ndjson([ANN, condition(recordedDate="03/04/2021")]), "line 2: '03/04/2021' in Condition/I10"),
         ("a.ndjson", ndjson([ANN, encounter(end="2021-02-30")]), "line 2: '2021-02-30' in Encounter/stay"),
         ("a.ndjson", ndjson([ANN, condition(**IN_STAY)]), "has no Encounter resources"),
+        ("a.json", ndjson([bundle([ANN, condition(resourceType="condition")])]), "entry 2: Invalid value 'condition'"),
         ("a.ndjson", ndjson([ANN]).decode().encode("utf-16"), "--encoding"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_faulty_file_is_refused_by_name(tmp_path, name, content, message):
     (tmp_path / "Patient.ndjson").write_bytes(ndjson([ANN]))
@@ -532,6 +533,8 @@ def test_other_files_are_listed_and_other_sources_still_read(tmp_path):
     assert events.equals(expected) and set(events.attrs["unread"]) - set(expected.attrs["unread"]) == set(others)
     with pytest.raises(InputError, match="has no labs: choose --kinds from diagnoses"):
         read_events(folder, kinds="labs")
+    with pytest.raises(InputError, match="read only as FHIR"):
+        read_events(folder / "empty.ndjson")
     with pytest.raises(InputError, match="would be lost"):
         dai.prepare(folder, folder / "labels.csv")
     shutil.copytree(dai.write_example("synthea", tmp_path), folder / "csv")

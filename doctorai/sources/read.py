@@ -93,6 +93,8 @@ def _open(
             return dataset
         named = (file for file in ([] if source else files_among(data, JSON)) if JSON_FILE.fullmatch(file.name))
         if not any(map(looks_like_fhir, named)):
+            if files and JSON_FILE.fullmatch(files[0].name):
+                raise InputError(f"{data} is JSON, which is read only as FHIR: save it as CSV, Parquet or xlsx.")
             return files or find_files(data)
     others: dict[str, str] = {}
     return Export(find_files(data, others, JSON), str(data), encoding, others, options.get("conventions"))

@@ -30,8 +30,6 @@ NOT_CHOSEN = "no event of the kinds that were chosen"
 NO_ENCOUNTER = "dated by an encounter that is not in the export"
 _NO_PATIENT = "its subject is no patient, or cannot be told"
 _PREFIXES = {R.Condition: DIAGNOSIS, R.Procedure: PROCEDURE, R.Immunization: "IMMUNIZATION"}
-_BILLED = (R.Condition, R.Procedure)
-_TOLD_LATER = (R.Condition, R.MedicationStatement, R.Immunization)  # They may be of things long past
 _GENDERS = {"female": "F", "male": "M", "other": "OTHER"}
 _RACES = {
     "2106-3": "WHITE", "2054-5": "BLACK", "2028-9": "ASIAN", "1002-5": "NATIVE AMERICAN", "2076-8": "PACIFIC ISLANDER",
@@ -72,6 +70,7 @@ class Interpreter:
 
     def __init__(self, index: Index, kinds: Collection[str], account: Account) -> None:
         self.index, self.kinds, self.account = index, frozenset(kinds), account
+        self._takes_all_values = self.kinds.issuperset(R.Observation.kinds)
 
     def rows(self, resource: R.Resource, scope: Scope) -> list[Row]:
         "The events of a resource and of those that it contains. Raises `LeftOut` if there are none."
@@ -131,10 +130,10 @@ class Interpreter:
         if reason := resource.why_void():
             raise LeftOut(reason)
         lost: list[str] = []
-        if not (findings := [each for each in self._findings(resource, scope, lost) if each.kind in self.kinds]):
+        if not (findings := self._findings(resource, scope, lost)):
             raise LeftOut(NOT_CHOSEN)
         named = self.index.encounter_of(link_to("Encounter", resource.encounter, scope))
-        if isinstance(resource, R.DiagnosticReport) and any(
+        if type(resource) is R.DiagnosticReport and any(
             each.data and (subject, named, hash(each.data)) in self.index.texts
             for each in resource.presented_form or ()
         ):
@@ -148,8 +147,9 @@ class Interpreter:
         return [(subject, time, offset or 0, visit.id if visit else named, finding) for finding in findings]
 
     def _findings(self, resource: Any, scope: Scope, lost: list[str]) -> list[Finding]:
-        if isinstance(resource, R.Observation):
-            return observed(resource, lost)
+        if type(resource) is R.Observation:
+            found = observed(resource, lost)
+            return found if self._takes_all_values else [each for each in found if each.kind in self.kinds]
         if "notes" in resource.kinds:
             return [note(resource, partial(self._binary, scope))]
         if isinstance(resource, R.Medicated):
@@ -200,13 +200,13 @@ class Interpreter:
         self, resource: R.Clinical, subject: str, visit: Visit | None, is_summary: bool
     ) -> tuple[int, int | None, Visit | None]:
         times = resource.times()
-        if isinstance(resource, R.Observation) and not resource.issued:
+        if type(resource) is R.Observation and not resource.issued:
             times = (times[0], said_of(resource, self.index.issued.get(subject)))
         own, is_recorded = known_at(times, self.index.date_offset)
-        is_untold = not is_recorded and isinstance(resource, _TOLD_LATER)
-        if own and not (is_untold or is_summary or isinstance(resource, _BILLED)):
+        is_untold = not is_recorded and resource.is_history
+        if own and not (is_untold or is_summary or resource.is_billed):
             return own.at, own.offset, visit
-        if visit is None and resource.encounter and (own is None or (is_untold and isinstance(resource, R.Condition))):
+        if visit is None and resource.encounter and (own is None or (is_untold and resource.is_billed)):
             raise LeftOut(NO_ENCOUNTER)
         is_dated = visit is not None and (visit.over_at() is not None or (visit.stay or visit).is_stay)
         stay = stay_around(self.index.stays.get(subject, ()), own) if own and not is_dated else None

@@ -155,7 +155,7 @@ class Export:
             resource, text, scope, _ = record
             if (fate := next(fates, None)) is None:
                 raise InputError(f"{self.name} grew while it was read: wait until the export is complete.")
-            if isinstance(resource, Unread):
+            if type(resource) is Unread:
                 raise LeftOut("lists a deletion" if resource.deletes else "not among the resources that are read")
             if fate:
                 raise LeftOut(FATES[fate])

@@ -71,8 +71,11 @@ def _entries(bundle: Bundle, text: bytes | msgspec.Raw) -> list[Record]:
     scope: dict[str, Resource] = {}
     records: list[Record] = []
     digest = b""
-    for entry in bundle.entry or ():
-        resource = decode(entry.resource)
+    for number, entry in enumerate(bundle.entry or (), 1):
+        try:
+            resource = decode(entry.resource)
+        except msgspec.ValidationError as error:
+            raise msgspec.ValidationError(f"entry {number}: {error}") from None
         if isinstance(resource, Bundle):
             records += _entries(resource, entry.resource)
             continue
@@ -89,7 +92,8 @@ def _entries(bundle: Bundle, text: bytes | msgspec.Raw) -> list[Record]:
 
 
 def _records(text: bytes) -> list[Record]:
-    if isinstance(resource := decode(text), Bundle):
+    resource = decode(text)
+    if type(resource) is Bundle:
         return _entries(resource, text)
     if not resource.id and not isinstance(resource, Unread):
         resource.id = _new_id(text, None)

@@ -13,9 +13,12 @@ __all__ = ['Element', 'Coding', 'Concept', 'Identifier', 'Reference', 'Period', 
 # %% ../../../nbs/sources/fhir/resources.ipynb #2e847960
 from collections.abc import Sequence
 from typing import ClassVar
+from unicodedata import normalize
 
 import msgspec
 from msgspec import Raw, Struct, field
+
+from ..files.base import name_key
 
 # %% ../../../nbs/sources/fhir/resources.ipynb #619f8968
 class Element(Struct, rename="camel", gc=False):
@@ -203,6 +206,8 @@ class Clinical(Resource):
     "A resource that gives events; its `times` are when it happened, and then any at which it was recorded."
 
     kinds: ClassVar[tuple[str, ...]]
+    is_billed: ClassVar[bool] = False  # It may have been coded after its encounter
+    is_history: ClassVar[bool] = False  # It may tell of something long past
     subject: Reference | None = None
     encounter: Reference | None = None
     modifier_extension: list[Raw] | None = None
@@ -212,7 +217,7 @@ class Clinical(Resource):
 
 # %% ../../../nbs/sources/fhir/resources.ipynb #2d6cfdb5
 class Condition(Clinical):
-    kinds = ("diagnoses",)
+    kinds, is_billed, is_history = ("diagnoses",), True, True
     identifier: list[Identifier] | None = None
     code: Concept | None = None
     verification_status: Concept | None = None
@@ -229,7 +234,7 @@ class Condition(Clinical):
 
 
 class Procedure(Clinical):
-    kinds = ("procedures",)
+    kinds, is_billed = ("procedures",), True
     code: Concept | None = None
     performed_date_time: str | None = None
     performed_period: Period | None = None
@@ -239,7 +244,7 @@ class Procedure(Clinical):
 
 
 class Immunization(Clinical):
-    kinds = ("other",)
+    kinds, is_history = ("other",), True
     subject: Reference | None = field(default=None, name="patient")
     code: Concept | None = field(default=None, name="vaccineCode")
     occurrence_date_time: str | None = None
@@ -290,6 +295,7 @@ class MedicationDispense(Medicated):
 
 
 class MedicationStatement(Medicated):
+    is_history = True
     encounter: Reference | None = field(default=None, name="context")
     effective_date_time: str | None = None
     effective_period: Period | None = None
@@ -402,7 +408,7 @@ _READ = (
     | MedicationRequest | MedicationAdministration | MedicationDispense | MedicationStatement
     | DiagnosticReport | DocumentReference
 )  # fmt: skip
-_NAMES = frozenset(each.__name__ for each in _READ.__args__)
+_NAMES = frozenset(name_key(each.__name__) for each in _READ.__args__)
 _decode = msgspec.json.Decoder(_READ, strict=False).decode
 _peek = msgspec.json.Decoder(_Typed | list[Raw] | str | float | bool | None).decode
 
@@ -416,11 +422,11 @@ def decode(text: bytes | Raw) -> Resource:
         if isinstance(found, list):
             return Bundle(entry=[Entry(resource=each) for each in found])
         name = found.resource_type if isinstance(found, _Typed) and isinstance(found.resource_type, str) else ""
-        if name in _NAMES:
+        if name_key(normalize("NFKC", name)) in _NAMES:  # Also if it is misspelt
             raise
         return Unread(type=name)
 
 
 def type_of(resource: Resource) -> str:
     "Its `resourceType`."
-    return resource.type if isinstance(resource, Unread) else type(resource).__name__
+    return resource.type if type(resource) is Unread else type(resource).__name__

@@ -123,10 +123,13 @@ def known_at(
     date_offset: int | None,
 ) -> tuple[Moment | None, bool]:
     "When something became known, and whether that is a time of recording."
-    happened, recorded = written(times[0], date_offset) if times[0] else None, None
+    began, recorded, latest = times[0], None, ""
     for text in times[1:]:
         if text and (moment := written(text, date_offset)) and (recorded is None or moment.last > recorded.last):
-            recorded = moment
+            recorded, latest = moment, text
+    if began and began <= latest and len(began) > 10 and began[-6:] == latest[-6:]:  # In one zone, text sorts as time
+        return recorded, True
+    happened = written(began, date_offset) if began else None
     if recorded is None:
         return happened, False
     if happened is None or happened.first <= recorded.at:

@@ -23,8 +23,10 @@ class Clock(Callback):
 
 
 if __name__ == "__main__":
-    loaders = getattr(dai, f"{[*sys.argv, 'next_visit'][3]}_dls")
-    clock, learn = Clock(), dai.gru_learner(loaders(sys.argv[1], device="cpu"))
+    kind = [*sys.argv, "next_visit"][3]
+    loaders, options = ("next_visit", {"common_labels": None}) if kind == "full_head" else (kind, {})
+    dls = getattr(dai, f"{loaders}_dls")(sys.argv[1], device="cpu")
+    clock, learn = Clock(), dai.gru_learner(dls, **options)
     with learn.no_bar(), learn.no_logging():
         learn.fit_one_cycle(int(sys.argv[2]), cbs=clock)
     print(json.dumps(clock.seconds))

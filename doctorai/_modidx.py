@@ -5617,6 +5617,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                                       'doctorai/training/trees/predictor.py'),
                                                    'doctorai.training.trees.predictor.TreePredictor.state': ( 'training/trees/predictor.html#treepredictor.state',
                                                                                                               'doctorai/training/trees/predictor.py'),
+                                                   'doctorai.training.trees.predictor._recurred': ( 'training/trees/predictor.html#_recurred',
+                                                                                                    'doctorai/training/trees/predictor.py'),
                                                    'doctorai.training.trees.predictor._terms': ( 'training/trees/predictor.html#_terms',
                                                                                                  'doctorai/training/trees/predictor.py'),
                                                    'doctorai.training.trees.predictor.refuse_other_layout': ( 'training/trees/predictor.html#refuse_other_layout',

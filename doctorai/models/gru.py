@@ -33,6 +33,9 @@ class Packing(NamedTuple):
 # %% ../../nbs/models/gru.ipynb #d85a72ab
 def packing_of(lengths: Tensor) -> Packing:
     "How to pack samples of these lengths."
+    if not lengths.is_cpu:  # Worked out there, each size would be a wait for the GPU
+        on_cpu = packing_of(lengths.cpu())
+        return Packing(on_cpu.sizes, *(each.to(lengths.device, non_blocking=True) for each in on_cpu[1:]))
     longest_first = lengths.argsort(descending=True, stable=True)
     sizes = len(lengths) - lengths.bincount().cumsum(0)[:-1]
     time, time_start = torch.repeat_interleave(sizes), sizes.cumsum(0) - sizes

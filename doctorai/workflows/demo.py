@@ -19,7 +19,7 @@ from .train import train
 
 # %% ../../nbs/workflows/demo.ipynb #9b601a57
 def demo(out: str | Path = "demo", overwrite: bool = False, log: Log = print) -> None:
-    "Train and report on made-up patients: a GRU each for next visits, death in hospital and onsets."
+    "Train and report on made-up patients: a model each for next visits, death in hospital and onsets."
     out = Path(out).expanduser()
     with in_use(out, "demo"):
         for folder in (out, out / "mortality", out / "onset"):

@@ -88,7 +88,8 @@ class Fitted(NamedTuple):
         }
         history = next((each.history.table() for each in learners.values() if hasattr(each, "history")), None)
         if history is not None:
-            model.about["options"]["network"] = {"epochs": len(history)}
+            passes = [each.pretraining.passes for each in learners.values() if hasattr(each, "pretraining")]
+            model.about["options"]["network"] = {"epochs": len(history)} | {"pretraining passes": n for n in passes}
         importance = global_importance(model, cohort["valid"]) if len(cohort["valid"]) else None
         return cls(model, {name: each.view() for name, each in learners.items()}, cohort, history, importance)
 

@@ -152,7 +152,11 @@ class TreeLearner(CohortLearner):
         features, truth = self._features(samples), samples.targets[self.target.truth]
         matrix = self.matrix(features, train is None)
         matrix.set_info(weight=samples.targets.get("weight"))
-        lifts = vstack([recurrence.lifts(batch) for batch in batches_of(samples)]).tocsc() if recurrence else None
+        lifts = (
+            vstack([recurrence.lifts(batch) for batch in batches_of(samples, in_parts=True)]).tocsc()
+            if recurrence
+            else None
+        )
         return _Split(matrix, csc_array(truth) if isinstance(truth, csr_array) else truth, lifts)
 
     def fit(self) -> None:
@@ -163,7 +167,9 @@ class TreeLearner(CohortLearner):
     def _fitted(self, samples: Samples) -> TreePredictor:
         task = self.cohort.task
         truth, labels = samples.targets[self.target.truth], np.array([0])
-        recurrence = Recurrence.fit(list(batches_of(samples)), truth) if self.target.predicts_codes else None
+        recurrence = (
+            Recurrence.fit(list(batches_of(samples, in_parts=True)), truth) if self.target.predicts_codes else None
+        )
         if self.target.has_sets:
             cases = np.bincount(truth.indices, minlength=len(task.labels))
             labels = np.flatnonzero(np.minimum(cases, len(samples.rows) - cases) >= self.settings["min_cases"])
@@ -229,7 +235,9 @@ class TreeLearner(CohortLearner):
     def get_preds(self, ds_idx: int = 1, dl: Any = None, with_input: bool = False) -> tuple:
         "As in fastai: the uncalibrated scores and the truth as dense tensors, in the order of `predictions`."
         items, predictor = self.loaded(ds_idx if dl is None else dl), self.predictor()
-        scores = np.concatenate([chunk for batch in batches_of(items.samples) for chunk in predictor.scores(batch)])
+        scores = np.concatenate(
+            [chunk for batch in batches_of(items.samples, in_parts=True) for chunk in predictor.scores(batch)]
+        )
         parts = in_order(scores, items), in_order(self.target.dense_truth(items.samples.targets), items)
         return (replace(items, scores=parts[0].numpy()), *parts) if with_input else parts
 

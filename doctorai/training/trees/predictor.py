@@ -21,7 +21,7 @@ from scipy.special import expit, logit
 
 from ...data.batches.samples import Batch
 from ...data.cohort import Task
-from ...data.vocabulary import owners
+from ...data.vocabulary import offsets_of, owners
 from ...errors import InputError, examples
 from ...evaluation.predictions import chunk_rows
 from ..features import feature_table, features_of
@@ -34,6 +34,12 @@ def _terms(batch: Batch, first_time: np.ndarray) -> np.ndarray:
     visits = (batch["rows"] - starts + 1)[owners(batch["history_offsets"])]
     rarity = first_time[batch["history_labels"]]
     return np.column_stack([np.ones(len(ago)), ago == 0, 1 / (1 + ago), np.log(count), np.log(visits), rarity])
+
+
+def _recurred(batch: Batch, truth: csr_array) -> np.ndarray:
+    "For each label of each prediction's history, whether it came again."
+    had = owners(batch["history_offsets"]) * truth.shape[1] + batch["history_labels"]
+    return np.isin(had, owners(truth.indptr) * truth.shape[1] + truth.indices)
 
 # %% ../../../nbs/training/trees/predictor.ipynb #02d65ab5
 @dataclass
@@ -55,13 +61,17 @@ class Recurrence:
         "Fit to training batches and their labels, a row for each prediction."
         n_rows, n_labels = truth.shape
         label = np.concatenate([batch["history_labels"] for batch in batches])
-        row = np.repeat(np.arange(n_rows), np.concatenate([np.diff(batch["history_offsets"]) for batch in batches]))
-        recurred = np.isin(row * n_labels + label, owners(truth.indptr) * n_labels + truth.indices)
-        new_cases = np.bincount(truth.indices, minlength=n_labels) - np.bincount(label, recurred, n_labels)
+        rows, pairs = (
+            offsets_of(np.array([len(each[name]) for each in batches])) for name in ("rows", "history_labels")
+        )
+        recurred = np.concatenate([_recurred(each, truth[rows[at] : rows[at + 1]]) for at, each in enumerate(batches)])
+        new_cases = np.bincount(truth.indices, minlength=n_labels) - np.bincount(label[recurred], minlength=n_labels)
         first_time = logit((new_cases + 0.5) / (n_rows - np.bincount(label, minlength=n_labels) + 1))
-        terms = np.concatenate([_terms(batch, first_time) for batch in batches])
         stride = len(label) // 500_000 + 1  # So few weights need no more pairs than that
-        terms, label, recurred = terms[::stride], label[::stride], recurred[::stride]
+        terms = np.concatenate(
+            [_terms(each, first_time)[-pairs[at] % stride :: stride].copy() for at, each in enumerate(batches)]
+        )
+        label, recurred = label[::stride], recurred[::stride]
         scale = 1 / np.sqrt(1 + np.append(np.bincount(label, minlength=n_labels), (terms**2).sum(0)) / 5)
 
         def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:

@@ -110,7 +110,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--features", type=_names, metavar="A,B", help="columns of the label table to use as input")
     add("--compare", type=_names, metavar="A,B", help="existing scores to set beside the model; they are never input")
     add("--subgroups", type=_names, metavar="A,B", help="columns to break the results down by")
-    add("--notes", choices=NOTE_MODELS, help="how the entities in notes are read (conv)")
+    add("--notes", choices=NOTE_MODELS, help="how the entities in notes are read (mean)")
     _add_data(parser)
 
 # %% ../nbs/cli.ipynb #5fb91bd4

@@ -33,7 +33,7 @@ TASK_KINDS = {  # By the `name` that a task is saved with
         "outcomes",
         "outcome_task:OutcomeTask",
         ("mortality", "icu-mortality", "los-3", "los-7", "readmission", "sepsis"),
-        {"window": None, "step": None, "features": (), "notes": "conv", "horizon": None, "every": None} | _BESIDE,
+        {"window": None, "step": None, "features": (), "notes": "mean", "horizon": None, "every": None} | _BESIDE,
         "ensemble",
     ),
     "table": TaskKind(

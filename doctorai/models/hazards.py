@@ -142,7 +142,7 @@ class HazardHead(Head):
     @classmethod
     def defaults(cls, task: Any) -> Architecture:
         size = 64 if len(task.labels) <= 100 else 128
-        own = {"summaries": True, "notes": "conv"}
+        own = {"summaries": True, "notes": "mean"}
         return {"embedding_size": size, "hidden_sizes": (size,), "input_dropout": 0.1, "output_dropout": 0.1, **own}
 
     @classmethod

@@ -151,7 +151,7 @@ class OutcomeHead(Head):
 
     @classmethod
     def defaults(cls, task: OutcomeTask) -> Architecture:
-        own = {"pooling": ("last", "mean", "max"), "summaries": True, "notes": "conv"}
+        own = {"pooling": ("last", "mean", "max"), "summaries": True, "notes": "mean"}
         if task.layout.repeated and task.step and not task.window:  # So many predictions need no such help
             own |= {
                 "pooling": ("last",),

@@ -16,7 +16,7 @@ from ..training.registry import MODELS
 
 # %% ../../nbs/workflows/settings.ipynb #29bc0f5b
 Log = Callable[[str], object]
-NOTE_MODELS = ("conv", "mean", "doc2vec", "none")
+NOTE_MODELS = ("mean", "conv", "doc2vec", "none")
 # The settings that leave a cohort alone:
 FITTING = ("model", "notes", "epochs", "seed", "runs", "init", "new_patients", "title", "set", "tune", "threshold")
 
@@ -69,7 +69,7 @@ class Settings:
     step: Annotated[str | None, "Outcomes: the length of a step, or 'visit'"] = None
     every: Annotated[str | None, "Ready tasks: predict this often all through a stay, such as '1h'"] = None
     features: Annotated[Sequence[str], "Outcomes: columns of the label table to use as input"] = ()
-    notes: Annotated[str | None, "Outcomes: one of `NOTE_MODELS` (conv)"] = None
+    notes: Annotated[str | None, "Outcomes: one of `NOTE_MODELS` (mean)"] = None
     group: Annotated[Any, "Next visits and onsets: predict groups of codes"] = None
     targets: Annotated[Sequence[str] | None, "Next visits: the kinds of code to predict"] = None
     codes: Annotated[Any, "Onsets: the diseases, as patterns, descriptions, a file or a dict"] = None

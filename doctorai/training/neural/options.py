@@ -63,7 +63,7 @@ class NetworkOptions(Start, total=False):
     rare_size: Annotated[int, "Next visits: how much of it the others read (31)"]
     pooling: Annotated[Sequence[str], "Outcomes: how states are summarised; some of last, mean and max"]
     summaries: Annotated[bool, "Outcomes: add the summary term (on, except for RETAIN)"]
-    notes: Annotated[str, "Outcomes: how note entities are read: conv (the default), mean, doc2vec or none"]
+    notes: Annotated[str, "Outcomes: how note entities are read: mean (the default), conv, doc2vec or none"]
 
 
 class GRUOptions(NetworkOptions, total=False):

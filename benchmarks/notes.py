@@ -15,6 +15,7 @@ The CSV files give a row number and character offsets; a row with no entity has 
 from even rows. A change made to the rules after reading any of these samples needs a new sample.
 """
 
+import gc
 import re
 import tarfile
 import time
@@ -134,6 +135,7 @@ def accuracy() -> Iterator[Figure]:
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
+    gc.collect()
     start = time.process_time()
     work()
     return time.process_time() - start

@@ -28,6 +28,8 @@ dls.one_batch()
 print(time.perf_counter() - start, dls.cohort.table()["predictions"].sum())
 """
 
+CAPPED = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2_500_000_000,) * 2)"
+
 PREPARE = f"""
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, ({CAP_GB} * 10**9,) * 2)
@@ -134,8 +136,8 @@ def timed_loaders(*arguments: object, **options: str) -> tuple[float, float, flo
 
 def paper_scale(patients: int) -> Iterator[Figure]:
     tenth = timed_loaders("-c", TO_LOADERS, cohort_csv("outpatient", patients // 10))[1]
-    seconds, working, peak, predictions = timed_loaders("-c", TO_LOADERS, cohort_csv("outpatient", patients))
-    name = f"CSV to DataLoaders, {patients:,} patients, {predictions + patients:,} visits"
+    seconds, working, peak, predictions = timed_loaders("-c", CAPPED + TO_LOADERS, cohort_csv("outpatient", patients))
+    name = f"CSV to DataLoaders, {patients:,} patients, {predictions + patients:,} visits, capped at 2.5 GB"
     yield Figure(name, seconds, "s")
     yield Figure("  peak memory", peak, "GB")
     yield Figure("  ten times the rows, less imports", working / tenth, "x", f"{tenth:.1f} s to {working:.1f} s")

@@ -122,7 +122,11 @@ class Cohort:
             account = Account.from_json(self.accounts.get(name, {}))
             lines += account.lines(what)
             said += account.left_out
-        return lines + [f"Left out: {count:,} {reason}" for reason, count in (Counter(self.left_out) - said).items()]
+        lines += [f"Left out: {count:,} {reason}" for reason, count in (Counter(self.left_out) - said).items()]
+        pretraining = (
+            "A network's pretraining also reads the training patients who came once, and the others' last visits."
+        )
+        return lines + [pretraining] * (self.whole_records is not None)
 
     def __getitem__(self, split: str) -> Samples:
         if split not in self.splits:

@@ -128,7 +128,8 @@ def commands(size: str) -> Iterator[tuple[str, Callable[[], list]]]:
             yield f"train {task} --model {model}", partial(train, size, task, "--model", model)
     for task in USED:
         yield f"predict {task}", lambda task=task: use("predict", size, task, "--out", scratch(".csv"))
-        yield f"evaluate {task}", lambda task=task: use("evaluate", size, task, "--out", scratch())
+        whom = ["--split", "all"] if task == "--outcome" else []  # A small table has no test patients
+        yield f"evaluate {task}", lambda task=task, whom=whom: use("evaluate", size, task, *whom, "--out", scratch())
         yield f"explain {task}", lambda task=task: use("explain", size, task, "--subject", someone(size, task))
     yield "predict sepsis --latest", lambda: use("predict", size, "sepsis", "--latest", "--out", scratch(".csv"))
     yield "recalibrate mortality", partial(recalibrate, size)

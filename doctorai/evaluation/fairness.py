@@ -102,7 +102,7 @@ _MEASURES = {
     "equalised_odds": ["recall", "false_positive_rate"],
     "predictive_parity": ["precision"],
 }
-_FROM_0_TO_1 = ("auroc", "average_precision", "harrell_c", "uno_c", "jaccard", "hamming", "f1")
+_FROM_0_TO_1: tuple[str, ...] = ("auroc", "average_precision", "harrell_c", "uno_c", "jaccard", "hamming", "f1")
 _FROM_0_TO_1 += tuple(f"{kind}_f1" for kind in ("macro", "micro", "weighted", "example", "label"))
 _GAP_COLUMNS = ["value", "low", "high", "highest", "lowest", "left_out"]
 _Key = tuple[str, str, str]  # Attribute, group, metric

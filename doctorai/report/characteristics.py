@@ -51,7 +51,7 @@ def _a_day_on(samples: Samples, firsts: np.ndarray) -> np.ndarray:
     last[whose] = later[at]
     return last[patient[firsts]]
 
-
+# %% ../../nbs/report/characteristics.ipynb #74bce178
 def _one_each(array: csr_array, patient: np.ndarray, n: int, way: int = -1) -> csr_array:
     "patients × columns, from the steps of each `patient`: the last stored value, or going the other `way` the first."
     cell = patient[owners(array.indptr)].astype(np.int64) * array.shape[1] + array.indices
@@ -59,7 +59,7 @@ def _one_each(array: csr_array, patient: np.ndarray, n: int, way: int = -1) -> c
     row, column = np.divmod(cell, max(1, array.shape[1]))
     return csr_array((array.data[::way][at], column, np.searchsorted(row, np.arange(n + 1))), (n, array.shape[1]))
 
-
+# %% ../../nbs/report/characteristics.ipynb #7cd86a21
 def _inputs(samples: Samples) -> Iterator[dict[str, Any]]:
     "For some patients at a time: each part of the input, with a row for each."
     firsts = _firsts(samples)

@@ -8,6 +8,7 @@ __all__ = ['DEPTH', 'Rankings', 'true_entries', 'rankings', 'keep_joined']
 # %% ../../../nbs/evaluation/metrics/rankings.ipynb #d7fa5826
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -94,16 +95,17 @@ def rankings(
         taken = _TAKEN[predictions] = _take_ranks(predictions, depth, 0.5 if threshold is None else threshold)
     return taken
 
-# %% ../../../nbs/evaluation/metrics/rankings.ipynb #773ce4e6
+# %% ../../../nbs/evaluation/metrics/rankings.ipynb #4f398086
 def keep_joined(predictions: Predictions, parts: Sequence[Rankings]) -> None:
     "Take the rankings of consecutive `parts` of the rows as those of `predictions`."
     rows_before = np.cumsum([0, *(len(each.unknown) for each in parts)])
     row = np.concatenate([each.row + before for each, before in zip(parts, rows_before, strict=False)])
     names = ("label", "score", "rank", "top_scores", "unknown", "flagged_in_row")
+    joined: Any = {name: np.concatenate([getattr(each, name) for each in parts]) for name in names}
     _TAKEN[predictions] = replace(
         parts[0],
         row=row,
         starts=np.searchsorted(row, np.arange(rows_before[-1] + 1)),
         flagged_in_label=np.sum([each.flagged_in_label for each in parts], 0),
-        **{name: np.concatenate([getattr(each, name) for each in parts]) for name in names},
+        **joined,
     )

@@ -176,6 +176,8 @@ def test_a_patients_stays_share_a_split_and_a_fold_and_nothing_else(eicu):
     about = pd.concat(cohort[name].about.assign(split=name) for name in cohort.task.split_rule.names)
     patient = about.subject_id.astype(str).str.split(STAY).str[0].to_numpy()
     assert about.split.nunique() == 4 and about.groupby(patient).split.nunique().max() == 1
+    stay = about.subject_id.astype(str).str.split(STAY).str[1].astype(int)
+    assert list(about.hospital.astype(int)) == list(stay % 60)
     folds = Folds.deal(about.subject_id, np.zeros(len(about)), 5).of_rows(about.subject_id)
     assert pd.Series(folds).groupby(patient).nunique().max() == 1
     assert dai.read_events(eicu, kinds="measurements").groupby("subject_id").visit_id.nunique().max() == 1

@@ -43,7 +43,7 @@ def _spelt(address: str | None, code: str) -> tuple[int, str] | None:
         return rank, code
     return rank, f"{system}//{bare(code) if system.startswith('ICD//') else code}"
 
-
+# %% ../../../nbs/sources/fhir/concepts.ipynb #5a4e2675
 def spellings(concept: Concept | None) -> dict[str, str | None]:
     "The code of a concept, such as `ICD//10//I509`, with its description; at times several, or none."
     if concept is None:

@@ -127,7 +127,7 @@ class Visit:
         day_end = whole.start.day[1]
         return Moment(whole.start.first, day_end, day_end, whole.start.offset)
 
-
+# %% ../../../nbs/sources/fhir/encounters.ipynb #240d2c1e
 def _span(period: Period, date_offset: int | None) -> tuple[Moment | None, Moment | None]:
     start, end = (written(text, date_offset) if text else None for text in (period.start, period.end))
     return start, end and end.ended()  # An end at midnight is a date

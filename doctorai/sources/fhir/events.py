@@ -29,7 +29,7 @@ Row = tuple[str, int | None, int, str | None, Finding]  # The subject, the time,
 NOT_CHOSEN = "no event of the kinds that were chosen"
 NO_ENCOUNTER = "dated by an encounter that is not in the export"
 _NO_PATIENT = "its subject is no patient, or cannot be told"
-_PREFIXES = {R.Condition: DIAGNOSIS, R.Procedure: PROCEDURE, R.Immunization: "IMMUNIZATION"}
+_PREFIXES = {"Condition": DIAGNOSIS, "Procedure": PROCEDURE, "Immunization": "IMMUNIZATION"}
 _GENDERS = {"female": "F", "male": "M", "other": "OTHER"}
 _RACES = {
     "2106-3": "WHITE", "2054-5": "BLACK", "2028-9": "ASIAN", "1002-5": "NATIVE AMERICAN", "2076-8": "PACIFIC ISLANDER",
@@ -155,7 +155,7 @@ class Interpreter:
         if isinstance(resource, R.Medicated):
             prefix, codes = MEDICATION, self._drugs(resource, scope)
         else:
-            prefix, codes = _PREFIXES[type(resource)], spellings(resource.code)
+            prefix, codes = _PREFIXES[R.type_of(resource)], spellings(resource.code)
         return [Finding(resource.kinds[0], f"{prefix}//{code}", words) for code, words in allowed(codes).items()]
 
     def _drugs(self, resource: R.Medicated, scope: Scope) -> dict[str, str | None]:

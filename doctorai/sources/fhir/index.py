@@ -98,10 +98,10 @@ class Survey:
             self._refuse_namesakes(resource, url)
             self.kept["deaths"].append((place, (resource.id, resource.deceased_date_time)))
             self.kept["systems"].append((place, " ".join(each.system or "" for each in resource.identifier or ())))
-            for each in resource.link or ():
-                pair = resource.id, link_to("Patient", each.other, scope)
-                if each.type in ("replaced-by", "replaces"):
-                    self.kept["merges"].append((place, pair if each.type == "replaced-by" else pair[::-1]))
+            for link in resource.link or ():
+                pair = resource.id, link_to("Patient", link.other, scope)
+                if link.type in ("replaced-by", "replaces"):
+                    self.kept["merges"].append((place, pair if link.type == "replaced-by" else pair[::-1]))
         elif isinstance(resource, R.Medication):
             self.kept["medications"].append((place, resource))
         elif isinstance(resource, R.Location) and is_icu(resource):
@@ -128,7 +128,7 @@ def said_of(resource: R.Resource, by_link: Mapping[Link, Any] | None) -> Any:
     "What another resource, which refers to this one in any way, says of it."
     return next(filter(None, map(by_link.get, links_of(resource))), None) if by_link else None
 
-
+# %% ../../../nbs/sources/fhir/index.ipynb #9aa94e03
 class Index:
     "What can be looked up in an export."
 

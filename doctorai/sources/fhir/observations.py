@@ -84,7 +84,7 @@ def _finding(part: Valued, kind: str) -> Finding:
         return _of_mimic(_MIMIC_SYSTEMS[system], item, description, number, unit)
     return Finding("measurements", f"{kind}//{code}//{unit or 'UNK'}", description, number, unit)
 
-
+# %% ../../../nbs/sources/fhir/observations.ipynb #191847ae
 def observed(
     observation: Observation,
     lost: list[str],  # Gets the reason for each component that gives nothing

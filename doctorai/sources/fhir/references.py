@@ -34,7 +34,7 @@ def parsed(text: str) -> tuple[str | None, Link | None]:
 def _by_identifier(identifier: Identifier | None) -> Link | None:
     return (identifier.system, identifier.value) if identifier and identifier.value else None
 
-
+# %% ../../../nbs/sources/fhir/references.ipynb #c6208357
 def link_to(wanted: str, reference: Reference | None, scope: Scope) -> Link | None:
     "The link of a reference; None if it is to anything but a `wanted` resource."
     if reference is None or (reference.type and not reference.type.endswith(wanted)):

@@ -381,7 +381,8 @@ class DocumentReference(Clinical):
         return f"its status is {self.doc_status}" if self.doc_status in _NEVER_WAS else super().why_void()
 
     def times(self) -> Sequence[str | None]:
-        return _end(self.context and self.context.period), self.date, *(each.creation for each in self.presented_form)
+        cared_until = _end(self.context.period) if self.context else None
+        return cared_until, self.date, *(each.creation for each in self.presented_form)
 
 # %% ../../../nbs/sources/fhir/resources.ipynb #fce9ae03
 class Request(Element):

@@ -43,7 +43,7 @@ class Moment(Struct, frozen=True, gc=False):
         offset = self.offset or 0
         return self.first - (self.first + offset) % DAY, self.last - (self.last + offset) % DAY + DAY - 1
 
-
+# %% ../../../nbs/sources/fhir/times.ipynb #48a5c196
 _EPOCH, _TICK = datetime(1970, 1, 1), timedelta(microseconds=1)
 _DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?")
 _NOT_A_TIME = "is not a FHIR date or time: write it as 2024-03-04 or 2024-03-04T14:30:00+01:00"

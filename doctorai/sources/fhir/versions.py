@@ -29,12 +29,13 @@ def _seconds(instant: str) -> float:
     except ValueError:
         return moment.first / 1e6 if (moment := written(instant)) else 0
 
-
+# %% ../../../nbs/sources/fhir/versions.ipynb #25c30592
 class Versions:
     "The resources of an export, in the order in which they are read."
 
     def __init__(self) -> None:
-        self._keys, self._updated, self._numbers, self._owners, self._stages = map(array, "qdiib")
+        self._keys, self._owners = array("q"), array("i")
+        self._updated, self._numbers, self._stages = array("d"), array("i"), array("b")
         self._links: dict[Link | None, int] = {}
         self._deleted: list[int] = []
 

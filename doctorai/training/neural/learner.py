@@ -58,7 +58,7 @@ from doctorai.training.neural.options import (
     named_options,
 )
 from .predictor import NetworkPredictor, default_architecture
-from .pretraining import Pretraining, default_passes
+from .pretraining import Pretraining, default_passes, smaller_sizes
 from .summary import network_summary
 from .transfer import Coverage
 from .validation import SharedValidation
@@ -311,11 +311,15 @@ TUNING_RATE = 0.2  # Of the usual learning rate, where the head has been trained
 
 def encoder_learner(dls: CohortLoaders, seed: int, encoder: str, options: Any) -> NetworkLearner:
     "A learner for a new network of the registry. `options` are of its architecture for this task, or of `Start`."
-    own = default_architecture(dls.task, encoder).keys() - {"encoder"}
+    defaults = default_architecture(dls.task, encoder)
+    own = defaults.keys() - {"encoder"}
     refuse_unknown(options, own | set(Start.__annotations__), f"On a {dls.task.mode} task, the model {encoder!r}")
     chosen = {"encoder": encoder} | {name: value for name, value in options.items() if name in own}
     if isinstance(chosen.get("hidden_sizes"), int):
         chosen["hidden_sizes"] = (chosen["hidden_sizes"],)
+    is_random = all(options.get(name) is None for name in ("init", "code_vectors", "initialisation"))
+    if passes := default_passes(dls.cohort) if is_random and options.get("pretrain", True) else 0:
+        chosen = smaller_sizes(defaults) | chosen
     network, coverage, cohort = start_network(dls.cohort, seed, chosen, options)
     if cohort is not dls.cohort:
         dls = copy(dls)
@@ -323,8 +327,6 @@ def encoder_learner(dls: CohortLoaders, seed: int, encoder: str, options: Any) -
     training: Any = {"splitter": partial(parameter_groups, tune_codes=options.get("tune_codes", True))}
     if coverage and coverage.known.get("labels", (0,))[0]:
         training["lr"] = TUNING_RATE * head_of(dls.task).lr
-    is_random = all(options.get(name) is None for name in ("init", "code_vectors", "initialisation"))
-    passes = default_passes(cohort) if is_random and options.get("pretrain", True) else 0
     if passes and not dls.task.layout.has_gaps:  # With dates, what time does is all still to be learnt
         training["lr"] = TUNING_RATE * head_of(dls.task).lr
     training |= {name: value for name, value in options.items() if name in Training.__annotations__}

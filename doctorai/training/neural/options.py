@@ -39,8 +39,12 @@ class Training(TypedDict, total=False):
 class Start(Training, total=False):
     "And the size of a built-in network, and where its weights come from."
 
-    embedding_size: Annotated[int, "Of a step's vector: 200 (Transformer 128), or 64 for outcomes"]
-    hidden_sizes: Annotated[Sequence[int], "One for each layer; for the GRU (200, 200), or (64,) for outcomes"]
+    embedding_size: Annotated[
+        int, "Of a step's vector: 200 (Transformer, or with pretraining, 128), or 64 for outcomes"
+    ]
+    hidden_sizes: Annotated[
+        Sequence[int], "One for each layer; GRU: (200, 200); with pretraining (128,); outcomes (64,)"
+    ]
     init: Annotated[Any, "A model to start from: its folder, the loaded model, or a learner"]
     new_patients: Annotated[bool, "With `init`: this cohort and that model's have no patient in common"]
     code_vectors: Annotated[Any, "'skip-gram', or your own: a mapping from codes to vectors, or a DataFrame"]

@@ -80,6 +80,11 @@ def test_tagging_schemes(tags, expected):
     assert ", ".join(mention.name for mention in spans("a b c d", pieces)) == expected
 
 
+def test_a_word_whose_first_piece_is_its_space():
+    pieces = [("O", (0, 2), 0), ("B-X", (2, 3), 1), ("O", (3, 6), 1), ("O", (6, 7), 1)]
+    assert spans("on abc,", pieces) == [Mention("X", "abc", 3, 6)]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

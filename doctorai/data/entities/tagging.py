@@ -41,10 +41,15 @@ def spans(text: str, pieces: Iterable[tuple[str, tuple[int, int], int | None]]) 
     "The entities in `text`, from each piece's tag, place and word."
     found: list[tuple[str, int, int]] = []
     is_inside, is_open, last_end, last_word = False, False, -1, None
+    of_space: dict[int | None, str] = {}
     for tag, (start, end), word in pieces:
         start = end - len(text[start:end].lstrip())  # A piece may hold the space before it
-        if start == end or end <= last_end:  # A space, or a further byte of one letter
+        if start == end:  # A space alone may be the first piece of the next word
+            of_space = {word: tag}
             continue
+        if end <= last_end:  # A further byte of one letter
+            continue
+        tag, of_space = of_space.get(word, tag), {}
         if word == last_word and start <= last_end and text[start - 1 : start + 1].isalnum():
             if is_inside:
                 found[-1] = (*found[-1][:2], end)

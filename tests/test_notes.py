@@ -77,7 +77,7 @@ def test_only_what_five_training_patients_have_is_kept():
 
 
 def test_only_the_latest_of_very_many_entities_are_kept():
-    entities = seen(ward(("x", 1, "v", "NOTE", "heparin"), ("x", 2, "v", "NOTE", "aspirin " * MAX_ENTITIES)))
+    entities = seen(ward(("x", 1, "v", "NOTE", "heparin"), ("x", 2, "v", "NOTE", "aspirin, " * MAX_ENTITIES)))
     assert entities == ["DRUG//aspirin"] * MAX_ENTITIES
 
 

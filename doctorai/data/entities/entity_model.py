@@ -171,7 +171,7 @@ class _Tagger:
         self.latest = found
         return [list(found[text]) for text in texts]
 
-
+# %% ../../../nbs/data/entities/entity_model.ipynb #929cda55
 @lru_cache(maxsize=1)
 def _tagger(folder: Path, name: str, digest: str) -> _Tagger:
     if _digest(folder) != digest:

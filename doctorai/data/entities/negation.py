@@ -172,7 +172,7 @@ def _is_item(text: _Text, start: int, of_allergies: bool) -> bool:
     is_title = len(words) == 1 and text.names[words[0][0]] in ("medications", "meds", "plan", "assessment")
     return not is_order and not is_title and ("DRUG" in kinds[:2] or (len(kinds) <= 4 and {*kinds} <= _IN_A_LIST))
 
-
+# %% ../../../nbs/data/entities/negation.ipynb #66f5cd51
 def _scope(text: _Text, cue: int, is_section: bool, of_allergies: bool) -> Iterator[tuple[int, bool]]:
     "Each position in a wide scope, and whether a drug there is negated."
     is_open, was_open, is_empty, in_brackets = True, True, True, False
@@ -241,15 +241,15 @@ def _given_up(text: _Text, cue: int) -> list[int]:
         drugs = _before(text, cue, last)
     return [drug for drug in drugs if text.names[drug] != text.names[new]]
 
-
+# %% ../../../nbs/data/entities/negation.ipynb #216c90a6
 def _narrow(text: _Text, cue: int) -> list[int]:
     "The drugs of a cue that speaks of one list."
     kind, name = text.kinds[cue], text.names[cue]
     if kind == "switches":
         return _given_up(text, cue)
     if kind == "trails":
-        last, its = text.next_to(cue, -1, frozenset(["colon"]))
-        return _before(text, cue, last) if its == "DRUG" else []
+        neighbour, its = text.next_to(cue, -1, frozenset(["colon"]))
+        return _before(text, cue, neighbour) if its == "DRUG" else []
     if kind == "heading" or (
         name == "weaned" and text.kinds[cue + 1] != "stop" and text.names[cue + 1] in ("to", "down")
     ):
@@ -266,7 +266,7 @@ def _narrow(text: _Text, cue: int) -> list[int]:
         return _before(text, cue, last) if text.names[verb] not in ("if", "unless") else []
     return []
 
-
+# %% ../../../nbs/data/entities/negation.ipynb #2534adec
 def negated(tokens: list[Token]) -> set[int]:
     "The positions of the negated drugs among `tokens`, which end in a stop."
     text, found, walked = _Text(tokens), set[int](), -1

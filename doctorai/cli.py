@@ -71,7 +71,7 @@ def _add_data(parser: argparse.ArgumentParser, optional: bool = True) -> None:
 def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", required=True, metavar="DIR", help="the folder for the model, metrics.json and report.html")
-    add("--model", choices=MODELS, help="(ensemble for outcomes; gru for next visits and onsets)")
+    add("--model", choices=MODELS, help="(gru for next visits and onsets, xgboost for sepsis, otherwise ensemble)")
     add("--task", choices=TASKS, help="what to predict (next-visit)")
     add("--labels", metavar="FILE", help="or predict the outcome in this label table")
     add("--epochs", type=int, metavar="N", help="(chosen from the size of the cohort)")

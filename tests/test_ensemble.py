@@ -41,7 +41,8 @@ def test_outcomes_get_the_ensemble_from_events_or_a_saved_cohort(folder, tmp_pat
     dai.save_cohort(dai.outcome_dls(EVENTS, LABELS["binary"], "6h"), tmp_path / "cohort")
     dai.train(tmp_path / "cohort", tmp_path / "model", epochs=2, set=QUICK["set"], log=len)
     assert dai.load_model(tmp_path / "model").predictor.state() == dai.load_model(folder).predictor.state()
-    assert (Settings().model, Settings(task="onset").model, Settings(task="los-3").model) == ("gru", "gru", "ensemble")
+    defaults = {None: "gru", "onset": "gru", "los-3": "ensemble", "sepsis": "xgboost"}
+    assert {task: Settings(task=task).model for task in defaults} == defaults
 
 
 def test_it_starts_from_another_ensemble(folder, tmp_path):

@@ -22,6 +22,7 @@ class NextVisit(RankedList):
         "own history": "listing the patient's own most frequent past codes",
         "most common": "listing the same common codes for everyone",
     }
+    series_members = ()
     rules, fit_baselines, members = tuple(baselines), "", ("gru", "xgboost")
     performance = RankedList.performance.replace("that were true", "recorded at the next visit")
     limit_html = (

@@ -73,7 +73,11 @@ class Target:
     tree_learner = "training.trees.learner:TreeLearner"
     tree_predictor = "training.trees.predictor:TreePredictor"
     members: tuple[str, ...] = ("gru", "xgboost", "logistic")  # Of the ensemble that `doctorai train` fits
-    series_members: ClassVar[dict[str, int]] = {"gru": 1, "xgboost": 2, "perceptron": 1}  # With measurements; shares
+    # Or with measurements, and their shares: where a record has one prediction, and where it has many.
+    series_members: ClassVar[tuple[dict[str, int], ...]] = (
+        {"gru": 1, "xgboost": 2, "perceptron": 1},
+        {"gru": 1, "xgboost": 4},
+    )
     family = "training.linear.families:Logistic"  # Of its regression
     linear_learner = "training.linear.learner:RegressionLearner"
     linear_predictor = "training.linear.learner:LinearPredictor"

@@ -35,7 +35,7 @@ class TimeToEvent(Durations):
     head = "doctorai.models.hazards:HazardHead"
     objective, boosts_each_label = "count:poisson", False
     tree_learner, tree_predictor = "training.trees.hazards:HazardTreeLearner", "training.trees.hazards:HazardTrees"
-    series_members: ClassVar[dict[str, int]] = {}
+    series_members = ()
     tree_settings: ClassVar[dict[str, Any]] = {"patience": 20, "min_cases": 10, "max_rows": 100_000}
     linear_learner, linear_predictor = "training.hazards.linear:LinearLearner", "training.hazards.linear:LinearHazards"
     rules = ()

@@ -136,10 +136,10 @@ PRETRAINED_ODDS = 4  # A network that starts from another model knows more patie
 
 
 def fit_ensemble(cohort: Cohort, run: Run) -> EnsembleLearner:
-    "As `doctorai train` fits it, side by side: a GRU where there is a history, trees, and for outcomes a third."
+    "As `doctorai train` fits it, side by side: a GRU where there is a history, trees, and often a third."
     task, wants_network = cohort.task, cohort.task.has_history or run.settings.epochs or run.settings.init
-    is_series = task.layout.variables and task.layout.late_summaries and task.target.series_members
-    shares = task.target.series_members if is_series else dict.fromkeys(task.target.members, 1)
+    is_series = task.layout.variables and task.target.series_members
+    shares = task.target.series_members[task.layout.repeated] if is_series else dict.fromkeys(task.target.members, 1)
     names = [name for name in shares if wants_network or not MODELS[name].network]
     if odd := [name for name in run.settings.set or () if name.partition(".")[0] not in names]:
         raise InputError(f"--set {odd[0]} names none of {', '.join(names)}; write it as in xgboost.max_depth=3.")

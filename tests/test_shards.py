@@ -127,6 +127,22 @@ def test_train_goes_by_shards_and_saves_the_same_model(tiny, tmp_path):
     ours, theirs = (dai.load_model(tmp_path / name) for name in ("sharded", "whole"))
     assert len(tiny) == 1 and ours.task == theirs.task and repr(ours.profile) == repr(theirs.profile)
     pd.testing.assert_frame_equal(ours.predict(events), theirs.predict(events))
+    table = pd.read_csv(file, dtype=str).rename(columns={"MRN": "subject_id"})
+    together = ours.predict(table, new_only=True, top=3).dropna(subset="probability")
+    assert together["subject_id"].nunique() > 30
+    for subject in together["subject_id"].unique()[:5]:
+        alone = ours.predict(table[table["subject_id"].astype(float) == float(subject)], new_only=True, top=3)
+        expected = together[together["subject_id"] == subject]
+        assert list(alone["code"]) == list(expected["code"]) and alone["is_new"].all()
+        np.testing.assert_allclose(alone["probability"], expected["probability"].astype(float), rtol=1e-3)
+
+
+def test_one_chunk_reads_as_many_do(tmp_path, monkeypatch):
+    untidy_export(1).to_parquet(file := tmp_path / "events.parquet", index=False)
+    whole = dai.read_events(file)
+    monkeypatch.setattr(typed, "CHUNK_ROWS", 300)
+    pd.testing.assert_frame_equal(joined := dai.read_events(file), whole, check_exact=True)
+    assert joined.attrs == whole.attrs
 
 
 def test_one_patient_spelt_two_ways_is_refused_across_shards(tiny, tmp_path):

@@ -209,7 +209,7 @@ def _surveyed_on_disk(drafts: Iterable[Draft], settler: Settler) -> Iterator[Dra
     settler.survey = Survey(map(spilled, drafts))
     return (Draft(scan, **parts) for scan, parts in zip(scans, spill, strict=True))
 
-
+# %% ../../nbs/sources/plain.ipynb #74e16fd0
 def _settled(
     scans: Sequence[Scan],
     attrs: dict[str, Any],

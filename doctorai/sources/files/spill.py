@@ -43,16 +43,16 @@ class _Pickler(pickle.Pickler):
         # NumPy's own way copies times, and gives a copy of the dtype, with which `ufunc.at` is ten times as slow.
         if type(part) is not np.ndarray or part.dtype.kind not in "biufM":
             return NotImplemented
-        return _array, (pickle.PickleBuffer(part.ravel().view(np.uint8)), part.dtype.str, part.shape)
+        return _array, (pickle.PickleBuffer(part.ravel().view(np.uint8).data), part.dtype.str, part.shape)
 
-
+# %% ../../../nbs/sources/files/spill.ipynb #50500c6a
 class Spill:
     "Items on disk, in the order in which they came."
 
     def __init__(self, items: Iterable[Any] = ()) -> None:
         self._file = TemporaryFile(prefix="doctorai-")  # noqa: SIM115
         self._spans: list[list[tuple[int, int]]] = []  # Of each item: where its outline and its arrays start and stop
-        weakref.finalize(self, self._file.raw.close)  # type: ignore[attr-defined]
+        weakref.finalize(self, self._file.raw.close)
         for item in items:
             self.append(item)
 
@@ -86,7 +86,7 @@ def joined_on_disk(arrays: Iterable[np.ndarray], dtype: Any) -> np.ndarray:
     with _writing(), TemporaryFile(prefix="doctorai-") as file:
         n_rows = 0
         for array in arrays:
-            file.write(np.asarray(array, dtype).ravel().view(np.uint8))
+            file.write(np.asarray(array, dtype).ravel().view(np.uint8).data)
             n_rows += len(array)
         file.flush()
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""

@@ -27,6 +27,7 @@ from doctorai.data.notes import (
     NoteReader,
     discharges_before,
     entity_sequences,
+    notes_for,
     refuse_unknown_entities,
     untimely_summaries,
 )
@@ -109,7 +110,7 @@ class OutcomeTask(Task):
     def cohort_for(cls, events: Any, labels: Any, settings: Any, split: SplitRule, like: Any) -> Cohort:
         from doctorai.data.outcomes import outcome_cohort  # It makes this class, so it cannot be imported first
 
-        outcome, reads_notes = settings.task if labels is None else labels, settings.notes != "none"
+        outcome, reads_notes = settings.task if labels is None else labels, notes_for(settings)
         return outcome_cohort(
             events,
             outcome,

@@ -125,7 +125,12 @@ def test_a_model_from_the_command_line_remembers_its_entity_model(tmp_path, monk
     }
     assert "NO_DRUG//vasopressin" in model.task.layout.entities
     assert not run("predict", out, events, "--out", tmp_path / "risks.csv")
-    expected = pd.read_csv(tmp_path / "risks.csv").probability
+    risks = pd.read_csv(tmp_path / "risks.csv")
+    expected, subject = risks.probability, risks.subject_id[risks.probability.idxmax()]
+    assert not run("evaluate", out, events)
+    capsys.readouterr()
+    assert not run("explain", out, events, "--subject", subject, "--top", 500)
+    assert "DRUG//" in capsys.readouterr().out
 
     moved = shutil.move(folder, tmp_path / "elsewhere" / "tagger")
     with pytest.raises(InputError, match="which is missing"):

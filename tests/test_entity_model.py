@@ -130,7 +130,7 @@ def test_a_model_from_the_command_line_remembers_its_entity_model(tmp_path, monk
     assert not run("evaluate", out, events)
     capsys.readouterr()
     assert not run("explain", out, events, "--subject", subject, "--top", 500)
-    assert "DRUG//" in capsys.readouterr().out
+    assert "DRUG " in capsys.readouterr().out
 
     moved = shutil.move(folder, tmp_path / "elsewhere" / "tagger")
     with pytest.raises(InputError, match="which is missing"):

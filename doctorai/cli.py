@@ -111,6 +111,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--compare", type=_names, metavar="A,B", help="existing scores to set beside the model; they are never input")
     add("--subgroups", type=_names, metavar="A,B", help="columns to break the results down by")
     add("--notes", choices=NOTE_MODELS, help="how the entities in notes are read (mean)")
+    add("--entity-model", metavar="NAME_OR_FOLDER", help="find them with this Hugging Face model (built-in rules)")
     _add_data(parser)
 
 # %% ../nbs/cli.ipynb #5fb91bd4

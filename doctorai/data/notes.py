@@ -246,7 +246,7 @@ class NoteReader:
 # %% ../../nbs/data/notes.ipynb #5bcf8c9f
 def notes_for(settings: Any) -> Any:
     "The `notes` that a run's settings ask for."
-    return settings.notes != "none"
+    return EntityModel(settings.entity_model) if settings.entity_model else settings.notes != "none"
 
 # %% ../../nbs/data/notes.ipynb #c12cabe8
 def use_notes(

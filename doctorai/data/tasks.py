@@ -33,7 +33,16 @@ TASK_KINDS = {  # By the `name` that a task is saved with
         "outcomes",
         "outcome_task:OutcomeTask",
         ("mortality", "icu-mortality", "los-3", "los-7", "readmission", "sepsis"),
-        {"window": None, "step": None, "features": (), "notes": "mean", "horizon": None, "every": None} | _BESIDE,
+        {
+            "window": None,
+            "step": None,
+            "features": (),
+            "notes": "mean",
+            "entity_model": None,
+            "horizon": None,
+            "every": None,
+        }
+        | _BESIDE,
         "ensemble",
     ),
     "table": TaskKind(

@@ -71,6 +71,7 @@ class Settings:
     every: Annotated[str | None, "Ready tasks: predict this often all through a stay, such as '1h'"] = None
     features: Annotated[Sequence[str], "Outcomes: columns of the label table to use as input"] = ()
     notes: Annotated[str | None, "Outcomes: one of `NOTE_MODELS` (mean)"] = None
+    entity_model: Annotated[Any, "Outcomes: the name or folder of a Hugging Face model that finds note entities"] = None
     group: Annotated[Any, "Next visits and onsets: predict groups of codes"] = None
     targets: Annotated[Sequence[str] | None, "Next visits: the kinds of code to predict"] = None
     codes: Annotated[Any, "Onsets: the diseases, as patterns, descriptions, a file or a dict"] = None
@@ -108,6 +109,8 @@ class Settings:
             raise InputError("--task and --labels both say what to predict; give one of them.")
         if self.outcome and (self.task or self.labels is not None):
             raise InputError("--outcome says what to predict, and so do --task and --labels; give one of them.")
+        if self.entity_model and self.notes == "none":
+            raise InputError("--entity-model reads the notes, and --notes none leaves them out; give one of them.")
         if self.cv and self.cv < 2:
             raise InputError(f"--cv is {self.cv}; give 2 or more folds, or 0 for one split.")
         if self.cv and self.runs > 1:

@@ -35,7 +35,7 @@ def label_told_by(task: NextVisitTask) -> np.ndarray:
     "For each input code, the label that it gives away, or -1."
     return look_up(task.labels, task.labels_of([code.removeprefix(PRIMARY) for code in task.layout.codes]))
 
-
+# %% ../../../nbs/training/neural/pretraining.ipynb #342d0577
 def half_hidden(
     visits: Samples,  # Of one step each
     told: np.ndarray,  # From `label_told_by`
@@ -84,7 +84,7 @@ def smaller_sizes(defaults: Architecture) -> Architecture:
     "For the sizes that an encoder does not choose itself. With so few patients, passes are worth more than weights."
     return {name: size for name, size in SMALLER.items() if defaults.get(name) == SIZES[name]}
 
-
+# %% ../../../nbs/training/neural/pretraining.ipynb #b100f8d4
 def lessons_of(cohort: Cohort) -> tuple[Samples, Samples]:
     "The whole records of the training patients who came again, and of those who came once."
     records = cohort.whole_records
@@ -93,7 +93,7 @@ def lessons_of(cohort: Cohort) -> tuple[Samples, Samples]:
     has_codes = np.diff(records.per_step["codes"].indptr)[records.offsets[:-1]] > 0
     return records.take(np.flatnonzero(is_trained)), records.take(np.flatnonzero((records.lengths == 1) & has_codes))
 
-
+# %% ../../../nbs/training/neural/pretraining.ipynb #37b7b173
 def pretrain(network: Network, task: NextVisitTask, returned: Samples, once: Samples, passes: int, seed: int) -> None:
     "Train `network` on both lessons at once, for one cycle of so many `passes` over those who `returned`."
     rng, told = np.random.default_rng(seed), label_told_by(task)
@@ -127,7 +127,7 @@ def pretrain(network: Network, task: NextVisitTask, returned: Samples, once: Sam
 def _digest(network: nn.Module) -> bytes:
     return sha256(nn.utils.parameters_to_vector(network.parameters()).detach().cpu().numpy().data).digest()
 
-
+# %% ../../../nbs/training/neural/pretraining.ipynb #ad78eebe
 class Pretraining(Callback):
     "Pretrain a new network before its first epoch."
 

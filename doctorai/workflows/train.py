@@ -40,7 +40,11 @@ def _recorded(settings: Settings) -> dict[str, Any]:
     "The settings as plain values. A path may name a person or a place, so only a file's name is kept."
     record = {}
     for name, value in vars(settings).items():
-        if names_a_file(value) if name == "codes" else name in ("labels", "group", "init") and value is not None:
+        if (
+            names_a_file(value)
+            if name == "codes"
+            else name in ("labels", "group", "init", "entity_model") and value is not None
+        ):
             value = Path(value).name if isinstance(value, str | Path) else "given in Python"
         if (value := value or settings.task_kind.options.get(name, value)) or name == "seed":
             record[name] = value

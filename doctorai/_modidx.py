@@ -705,6 +705,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'doctorai/data/next_visit.py'),
                                           'doctorai.data.next_visit._whole_records': ( 'data/next_visit.html#_whole_records',
                                                                                        'doctorai/data/next_visit.py'),
+                                          'doctorai.data.next_visit._without_late_rows': ( 'data/next_visit.html#_without_late_rows',
+                                                                                           'doctorai/data/next_visit.py'),
                                           'doctorai.data.next_visit.next_visit_cohort': ( 'data/next_visit.html#next_visit_cohort',
                                                                                           'doctorai/data/next_visit.py')},
             'doctorai.data.notes': { 'doctorai.data.notes.Found': ('data/notes.html#found', 'doctorai/data/notes.py'),

@@ -153,3 +153,15 @@ def test_uci_is_read_whole_but_for_the_future_and_the_baseline_is_as_strong(shar
     (ours, truth), (theirs, same) = (each["valid"].batch(np.arange(len(each["valid"]))) for each in (whole, bare))
     assert all(np.array_equal(ours[name], theirs[name]) for name in ours if name.startswith("history"))
     assert np.array_equal(truth[0], same[0])
+
+
+def test_a_drug_dated_after_its_discharge_moves_no_visit():
+    rows = [("a", 0, "DIAGNOSIS//A"), ("a", 3, "MEDICATION//IN"), ("a", 3, "HOSPITAL_DISCHARGE")]
+    rows += [("a", 15, "MEDICATION//LATE"), ("b", 10, "DIAGNOSIS//B"), ("c", 20, "DIAGNOSIS//C")]
+    rows += [("c", 25, "MEDICATION//OPEN"), ("d", 30, "DIAGNOSIS//D")]
+    one = pd.DataFrame(rows, columns=["visit_id", "time", "code"])
+    one["time"] = pd.Timestamp("2020-01-01 08:00") + pd.to_timedelta(one["time"], "D")
+    cohort = next_visit_cohort(pd.concat(one.assign(subject_id=f"p{n}", split="train") for n in range(3)))
+    first, codes = cohort["train"].take(np.arange(1)), np.array(cohort.task.layout.codes)
+    read = [{code.partition("//")[2] for code in codes[step > 0]} for step in first.per_step["codes"].toarray()]
+    assert read == [{"A", "IN"}, {"B"}, {"C", "LATE", "OPEN"}] and first.targets["gap"].tolist() == [7, 15, 5]

@@ -8,6 +8,7 @@ __all__ = ['NEXT_VISIT_KINDS', 'NextVisitTask', 'next_visit_cohort']
 # %% ../../nbs/data/next_visit.ipynb #25f5239c
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -43,7 +44,7 @@ from ..errors import InputError, examples
 from ..sources.codes import describe_codes
 from ..sources.groups import CodeGroups
 from ..sources.read import WITH_VISITS
-from ..sources.schema import DIAGNOSIS
+from ..sources.schema import DIAGNOSIS, HOSPITAL_DISCHARGE
 
 # %% ../../nbs/data/next_visit.ipynb #2d63f42e
 NEXT_VISIT_KINDS = ("diagnoses", "primary", "procedures", "medications", WITH_VISITS)  # Read from a source
@@ -52,6 +53,25 @@ NEXT_VISIT_KINDS = ("diagnoses", "primary", "procedures", "medications", WITH_VI
 def _is_target(timeline: Timeline, kinds: Sequence[str]) -> np.ndarray:
     is_event = ~timeline.is_fact & ~timeline.is_reserved
     return is_event & (timeline.is_kind(*kinds) if kinds else ~timeline.is_measurement & ~timeline.is_note)
+
+# %% ../../nbs/data/next_visit.ipynb #6dae75b1
+def _without_late_rows(timeline: Timeline, is_target: np.ndarray) -> Timeline:
+    "The timeline, with no visit for the inputs that came after theirs had ended."
+    if timeline.visit is None or not timeline.dated:
+        return timeline
+    has_visit = timeline.visit >= 0
+    is_discharge = timeline.is_kind(HOSPITAL_DISCHARGE) & has_visit & ~np.isnan(timeline.time)
+    if not is_discharge.any() or not len(inputs := np.flatnonzero(has_visit & ~is_target & ~timeline.is_reserved)):
+        return timeline
+    key = timeline.subject.astype(np.int64) * (int(timeline.visit.max()) + 1) + timeline.visit
+    stays, closing = pd.Index(np.unique(key[is_discharge])), is_discharge | is_target & has_visit
+    ends = np.full(len(stays) + 1, np.nan)
+    np.fmax.at(ends, stays.get_indexer(key[closing]), timeline.time[closing])
+    ends[-1] = np.inf  # Of visits with no discharge
+    parted = copy(timeline)
+    parted.visit = timeline.visit.copy()
+    parted.visit[inputs[timeline.time[inputs] > ends[stays.get_indexer(key[inputs])] + DAY]] = -1
+    return parted
 
 # %% ../../nbs/data/next_visit.ipynb #0e86bbfa
 def _visit_steps(timeline: Timeline, is_target: np.ndarray, usable: np.ndarray) -> Steps:
@@ -94,6 +114,7 @@ class NextVisitTask(Task):
     groups: dict[str, Any] | None  # `CodeGroups`, as JSON
     typical_log_gap: float = 0.0  # The mean log of the days between training visits
     training_steps: int = 0  # What the base rates are shares of
+    ends_at_discharge: bool = False  # Or else a stay lasts until its last row, however late
 
     name: str = field(default="next-visit", kw_only=True)
     noun, title = "next code", "Predicting the next visit"
@@ -132,6 +153,7 @@ class NextVisitTask(Task):
 
     def _steps(self, timeline: Timeline, usable: np.ndarray) -> Steps:
         is_target = _is_target(timeline, self.target_kinds)
+        timeline = _without_late_rows(timeline, is_target) if self.ends_at_discharge else timeline
         return with_a_step_each(_visit_steps(timeline, is_target, usable))
 
     def _encode(self, timeline: Timeline, steps: Steps) -> Samples:
@@ -334,6 +356,7 @@ def next_visit_cohort(
     task = NextVisitTask(
         "next-visit", Layout([]), [], [], rule, kinds, groups.to_json() if groups else None, facts=facts
     )
+    task.ends_at_discharge = True
 
     steps = timeline.each(lambda shard: _steps_to_learn(task, shard, splits[shard.own] == "test"))
     trains = timeline.each(lambda shard: is_train[shard.own])

@@ -5,7 +5,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict
+from collections import Counter
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ import pytest
 from scipy.sparse import issparse
 
 import doctorai as dai
-from doctorai.data import next_visit
+from doctorai.data import layout, next_visit
 from doctorai.data.events import shards
 from doctorai.data.next_visit import next_visit_cohort
+from doctorai.data.outcomes import outcome_cohort
 from doctorai.data.splits import SplitRule
 from doctorai.data.storage import fingerprint
 from doctorai.sources import plain
@@ -70,24 +72,30 @@ def untidy_export(seed):
     return events.sample(frac=1, random_state=seed) if seed % 5 else events
 
 
-def assert_same_arrays(ours, theirs):
-    assert ours.keys() == theirs.keys()
-    for name, array in ours.items():
-        for part in ("data", "indices", "indptr") if issparse(array) else (None,):
-            one, other = (getattr(each, part) if part else each for each in (array, theirs[name]))
-            np.testing.assert_array_equal(one, other, name, strict=True)
-        assert array.shape == theirs[name].shape
+def assert_identical(ours, theirs, name=""):
+    assert type(ours) is type(theirs), name
+    if is_dataclass(ours):
+        for part in (each.name for each in fields(ours) if each.init):
+            assert_identical(getattr(ours, part), getattr(theirs, part), f"{name}.{part}")
+    elif isinstance(ours, dict):
+        assert list(ours) == list(theirs), name
+        for key in ours:
+            assert_identical(ours[key], theirs[key], f"{name}.{key}")
+    elif issparse(ours):
+        for part in ("data", "indices", "indptr", "shape"):
+            assert_identical(getattr(ours, part), getattr(theirs, part), f"{name}.{part}")
+    elif isinstance(ours, pd.DataFrame):
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True, obj=name)
+    else:
+        np.testing.assert_array_equal(ours, theirs, name, strict=True)
 
 
 def assert_same(ours, theirs):
     assert json.dumps(asdict(ours.task)) == json.dumps(asdict(theirs.task))
     assert (ours.left_out, ours.accounts, ours.flow) == (theirs.left_out, theirs.accounts, theirs.flow)
     assert repr(ours) == repr(theirs)
-    for one, other in zip(*([*each.splits.values(), each.whole_records] for each in (ours, theirs)), strict=True):
-        pd.testing.assert_frame_equal(one.about, other.about, check_exact=True)
-        np.testing.assert_equal((one.offsets, one.times), (other.offsets, other.times))
-        for field in ("per_step", "per_sample", "targets"):
-            assert_same_arrays(getattr(one, field), getattr(other, field))
+    assert_identical(ours.splits, theirs.splits)
+    assert_identical(ours.whole_records, theirs.whole_records)
     assert fingerprint(ours) == fingerprint(theirs)
     profiled = (each.training_events for each in (ours, theirs))
     by_patient = (each.sort_values("subject_id", kind="stable", ignore_index=True) for each in profiled)
@@ -108,6 +116,121 @@ def test_shards_give_the_same_cohort(seed, tiny, tmp_path, monkeypatch):
     events.to_parquet(file := tmp_path / "events.parquet", index=False)
     assert_same(next_visit_cohort(file, **options), next_visit_cohort(dai.read_events(file), **options))
     assert len(tiny) == 1 and tiny[0] > 5
+
+
+def untidy_stays(seed):
+    """Stays with charts and notes, in any order. Some patients have none, and all number their visits from 0."""
+    rng, rows, hour = np.random.default_rng(seed), [], pd.Timedelta("1h")
+    for subject in range(60):
+        time = pd.Timestamp("2010") + rng.integers(30_000) * hour
+        own = [(None, None, f"GENDER//{'FM'[subject % 2]}"), (None, None, "height", rng.normal(170, 9), "cm")]
+        own += [(time - 400_000 * hour, None, "MEDS_BIRTH")] * (subject % 3 > 0)
+        own += [(None, None, "discharge to home")] * (subject % 4 == 0)
+        for visit in map(str, range(0 if 20 <= subject < 27 else rng.integers(1, 4))):
+            time, hours = time + rng.integers(150, 1200) * hour, rng.integers(10, 130)
+            own += [(time + hour, "2", "DIAGNOSIS//J18"), (time, visit, f"DIAGNOSIS//I5{rng.integers(3)}")]
+            own += [(time, visit, "HOSPITAL_ADMISSION"), (None, visit, f"WARD//{subject % 3}")]
+            if seed % 2 and rng.random() < 0.9:
+                own += [(time + hour, visit, "ICU_ADMISSION"), (time + (hours - 1) * hour, visit, "ICU_DISCHARGE")]
+            for at in time + rng.integers(hours, size=5) * hour:
+                own += [(at, visit, "temp", rng.normal(99), rng.choice(["°F", "°C"])), (at, None, "MEDICATION//heparin")]
+                own += [(at, None, "sofa", rng.integers(9), None)] * (subject > 30)
+            note = rng.choice(["Heparin held.", "Lasix 20 mg IV.", "On aspirin.", f"Insulin {subject} units."])
+            own += [(time + 3 * hour, visit, "NOTE//Nursing", None, None, note)] * (subject < 50)
+            own += [(time, visit, "NOTE//Discharge summary", None, None, "Morphine.")] * (subject == 40)
+            own += [(time + 9 * hour, visit, "SEPSIS_ONSET")] * (rng.random() < 0.3)
+            if (end := rng.choice(["HOME", "DIED", "open"], p=[0.7, 0.25, 0.05])) != "open":
+                own += [(time + hours * hour, visit, f"HOSPITAL_DISCHARGE//{end}")]
+            if end != "HOME":
+                break
+        rows += [(rng.choice([f"{subject}", f"{subject}.0"]), *row, *[None] * (6 - len(row))) for row in own]
+    columns = ["subject_id", "time", "visit_id", "code", "numeric_value", "unit", "text_value"]
+    return pd.DataFrame(rows, columns=columns).sample(frac=1, random_state=seed)
+
+
+def labels_for(events, seed, kind, hours):
+    """Questions at some `hours` of each stay, under other spellings of the ids, and about patients with no events."""
+    rng, stays = np.random.default_rng(seed), events[events["code"] == "HOSPITAL_ADMISSION"]
+    table = pd.concat(stays[["subject_id"]].assign(prediction_time=stays["time"] + pd.Timedelta(hours=h)) for h in hours)
+    ids = table["subject_id"].astype(float).astype(int)
+    table["subject_id"] = ids.mask(ids % 11 == 5, ids + 300).map(lambda id_: f"{id_:03}" if id_ % 2 else str(id_))
+    n = len(table)
+    answers = {
+        "boolean": {"boolean_value": rng.random(n) < 0.4},
+        "classes": {"categorical_value": np.where(ids % 7 == 0, ids.astype(str), rng.choice(["a", "b"], n))},
+        "integer": {"integer_value": rng.integers(40, size=n)},
+        "duration": {"duration": rng.exponential(300, n) + 1, "event": rng.choice(["0", "relapse", "death"], n)},
+    }
+    table = table.assign(**answers[kind], bmi=rng.normal(25, 3, n).round(1), site=rng.choice(["x", "y"], n))
+    return table.sample(frac=1, random_state=seed).reset_index(drop=True)
+
+
+LATER = SplitRule(test_from="2012-09-01", calibration=0.2)
+OUTCOMES = [
+    ("mortality", {}),
+    ("mortality", {"compare": "sofa", "split": LATER}),
+    ("readmission", {}),
+    ("los-3", {"window": "12h", "step": "3h"}),
+    ("mortality", {"every": "6h", "horizon": "24h"}),
+    ("sepsis", {"every": "2h", "window": "24h"}),
+    ("los-3", {"every": "4h", "window": "30d", "step": "visit"}),
+    (("boolean", [24]), {"window": "48h", "features": ["bmi", "site"], "subgroups": "site", "compare": "sofa"}),
+    (("classes", [30]), {"compare": "bmi"}),
+    (("duration", [8]), {"split": LATER, "notes": "table"}),
+    (("integer", range(2, 20, 3)), {"features": "bmi", "notes": "table"}),
+    (("classes", range(2, 20, 3)), {"window": "12h"}),
+]
+
+
+@pytest.mark.parametrize("seed", range(len(OUTCOMES)))
+def test_shards_give_the_same_outcome_cohort(seed, tiny, tmp_path, monkeypatch):
+    events, (labels, options) = untidy_stays(seed), OUTCOMES[seed]
+    labels = labels if isinstance(labels, str) else labels_for(events, seed, *labels)
+    if options.get("notes"):
+        found = labels.assign(time=labels["prediction_time"], entity=labels["site"])
+        options = options | {"notes": found[["subject_id", "time", "entity"]]}
+    if seed in (3, 4):
+        events = events.drop(columns="visit_id")
+    events.to_parquet(file := tmp_path / "events.parquet", index=False)
+    whole = outcome_cohort(dai.read_events(file), labels, **options)
+    monkeypatch.setattr(shards, "SHARD_ROWS", 200)
+    monkeypatch.setattr(layout, "VALUES_AT_ONCE", 50)
+    assert_same(outcome_cohort(file, labels, **options), whole)
+    assert len(tiny) == 1 and tiny[0] > 5
+
+
+@pytest.mark.parametrize("seed", [0, 6, 10])
+def test_shards_without_questions_or_dates_give_the_same_outcome_cohort(seed, tiny, tmp_path):
+    events, column = untidy_stays(seed), "prediction_time"
+    labels = labels_for(events, seed, "duration" if seed == 6 else "boolean", range(2, 20, 3) if seed else [24])
+    labels = labels[~labels["subject_id"].astype(int).between(10, 40)]
+    events["split"] = np.where(events["subject_id"].astype(float) % 5 == 0, "test", "train")
+    if seed == 10:
+        events = events.assign(visit_order=(events.pop("time") - pd.Timestamp("1900")) // pd.Timedelta("1h"))
+        labels = labels.assign(visit_order=(labels.pop(column) - pd.Timestamp("1900")) // pd.Timedelta("1h"))
+    events.to_parquet(file := tmp_path / "events.parquet", index=False)
+    options = {"window": "9h"} if seed == 6 else {}
+    assert_same(outcome_cohort(file, labels, **options), outcome_cohort(dai.read_events(file), labels, **options))
+    assert len(tiny) == 1 and tiny[0] > 5
+
+
+def test_another_patients_admission_does_not_unhide_a_billing_code():
+    task = outcome_cohort(untidy_stays(0), "mortality", notes=False).task
+    start, rows = pd.Timestamp("2020"), [("ann", "0", "HOSPITAL_ADMISSION"), ("ann", "2", "DIAGNOSIS//I50")]
+    events = pd.DataFrame([*rows, ("bob", "2", "HOSPITAL_ADMISSION")], columns=["subject_id", "visit_id", "code"])
+    timeline = task.timeline(events.assign(time=start))
+    asked = task.questions(timeline, task.label_table(timeline, None, False, Counter()))
+    assert sorted(task.steps(timeline, asked, Counter()).rows) == [0, 2]
+
+
+def test_train_with_labels_goes_by_shards(tiny, tmp_path):
+    (events := untidy_stays(1)).to_csv(file := tmp_path / "events.csv", index=False)
+    labels = labels_for(events, 1, "boolean", [24])
+    for name, data in {"sharded": file, "whole": dai.read_events(file)}.items():
+        dai.train(data, tmp_path / name, labels=labels, model="logistic", log=len)
+    ours, theirs = (dai.load_model(tmp_path / name) for name in ("sharded", "whole"))
+    assert len(tiny) == 1 and ours.task == theirs.task and repr(ours.profile) == repr(theirs.profile)
+    pd.testing.assert_frame_equal(ours.predict(file, labels), theirs.predict(file, labels))
 
 
 def test_a_source_gives_the_same_cohort_in_shards(tiny, tmp_path, monkeypatch):

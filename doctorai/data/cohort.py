@@ -65,13 +65,18 @@ class Cohort:
         timeline: Timeline,
         training_rows: Any,  # Likewise, the events that training samples are made from
         labels: pd.DataFrame | None = None,  # From `read_labels`
+        places: Any = None,  # For each shard: where its samples stand among all, if not simply after the last shard's
     ) -> "Cohort":
         "Share out `samples` by their `splits`, and fit the task's scales on the training ones."
+        common: dict[str, Any] = {}
 
         def share(name: str) -> Samples:
-            return timeline.joined(
-                timeline.each(lambda _, own, of: own.take(np.flatnonzero(of == name)), samples, splits)
-            )
+            parts = timeline.each(lambda _, own, of: own.take(np.flatnonzero(of == name)), samples, splits)
+            joined = timeline.joined(parts, common)
+            if places is None:
+                return joined
+            place = np.concatenate([own[of == name] for _, own, of in timeline.beside(places, splits)])
+            return joined if (np.diff(place) > 0).all() else joined.take(np.argsort(place))
 
         by_split = {name: share(name) for name in task.split_rule.names}
         # Training keeps one fixed order, so that shuffling the label table does not change the model.

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MANY', 'MAX_ENTITIES', 'RARE_ENTITIES', 'discharges_before', 'untimely_summaries', 'Found', 'extracted', 'NoteReader',
-           'notes_for', 'use_notes', 'entity_vocabulary', 'entity_sequences', 'entity_spans', 'refuse_unknown_entities']
+           'notes_for', 'use_notes', 'entity_counts', 'entity_sequences', 'entity_spans', 'refuse_unknown_entities']
 
 # %% ../../nbs/data/notes.ipynb #35efd9ef
 from collections import Counter
@@ -25,7 +25,7 @@ from .events.timeline import Timeline, refuse_mixed_zones
 from .extractor import EDITION, Extractor
 from .layout import MAX_UNKNOWN_SHARE, MIN_PATIENTS
 from .questions.windows import ranges_within, rows_before
-from .vocabulary import fit_vocabulary, look_up, offsets_of, ranges
+from .vocabulary import count_patients, look_up, most_widespread, offsets_of, ranges
 from ..errors import InputError, examples
 from ..sources.read import read_events
 from ..sources.schema import HOSPITAL_DISCHARGE, MEDICATION
@@ -47,7 +47,8 @@ def _summaries(timeline: Timeline) -> np.ndarray:
 
 def discharges_before(timeline: Timeline, subjects: np.ndarray, cuts: np.ndarray) -> np.ndarray:
     "For each question, a count that changes only when another discharge summary may have become timely."
-    ends = np.flatnonzero(timeline.is_kind(HOSPITAL_DISCHARGE) & ~np.isnan(timeline.time) & _summaries(timeline).any())
+    has_any = timeline.whole.codes_among(_summaries).any()
+    ends = np.flatnonzero(timeline.is_kind(HOSPITAL_DISCHARGE) & ~np.isnan(timeline.time) & has_any)
     return ranges_within(timeline.subject[ends], timeline.time[ends], subjects, np.nextafter(cuts, -np.inf), np.inf)[2]
 
 
@@ -137,10 +138,10 @@ def _looked_up(table: Timeline, timeline: Timeline, subject_ids: Any, cuts: np.n
         raise InputError(f"The table of entities needs {clock!r} in every row, so that later ones are not input.")
 
     refuse_mixed_zones(timeline, table.events.attrs, "entities")
-    if len(timeline.subject_ids) >= MANY and (timeline.find(table.subject_ids) < 0).all():
+    if len(timeline.whole.subject_ids) >= MANY and (timeline.whole.find(table.subject_ids) < 0).all():
         raise InputError(
             f"No subject in the table of entities, such as {examples(table.subject_ids)}, is among the events, "
-            f"which have {examples(timeline.subject_ids)}; spell them alike."
+            f"which have {examples(timeline.whole.subject_ids)}; spell them alike."
         )
 
     def moments(of: Timeline, rows: np.ndarray) -> pd.MultiIndex:
@@ -155,6 +156,13 @@ def _looked_up(table: Timeline, timeline: Timeline, subject_ids: Any, cuts: np.n
 # %% ../../nbs/data/notes.ipynb #9c149ee1
 def _last_seen(timeline: Timeline) -> pd.Series:
     return pd.Series(timeline.time).groupby(timeline.subject).max().set_axis(timeline.subject_ids)
+
+
+def _prescribed(timeline: Timeline, rows: np.ndarray) -> Counter[str]:
+    rows = rows[timeline.is_kind(MEDICATION)[rows]]
+    code, codes = pd.factorize(timeline.code[rows])
+    name, names = pd.factorize(np.array(prescribed_names(timeline.code_names[codes]), object))
+    return count_patients(list(names), name[code], timeline.subject[rows])
 
 
 def _source_of(notes: Any) -> str:
@@ -183,20 +191,22 @@ class NoteReader:
         cls,
         notes: Any,  # True, False, an `EntityModel`, a callable or a table
         timeline: Timeline,
-        training_rows: np.ndarray,
+        training_rows: Any,  # Of each shard
     ) -> "NoteReader | None":
         "The reader for these events; None if nothing is to be read."
-        if notes is False or notes is None or (notes is True and not timeline.is_note.any()):
+        if (
+            notes is False
+            or notes is None
+            or (notes is True and not any(shard.is_note.any() for shard in timeline.shards()))
+        ):
             return None
         if notes is True:
-            rows = training_rows[timeline.is_kind(MEDICATION)[training_rows]]
-            code, codes = pd.factorize(timeline.code[rows])
-            name, names = pd.factorize(np.array(prescribed_names(timeline.code_names[codes]), object))
-            drugs = fit_vocabulary(list(names), name[code], timeline.subject[rows], MIN_PATIENTS)
+            counts = sum((_prescribed(*each) for each in timeline.beside(training_rows)), Counter[str]())
+            drugs = most_widespread(counts, MIN_PATIENTS)
             return cls(drugs=sorted(filter(None, drugs)), edition=EDITION)
         reader = cls(_source_of(notes), [], EDITION, notes.identity if isinstance(notes, EntityModel) else None)
         reader.use(notes)
-        reader._covers = _last_seen(timeline) if reader.source == "table" else None
+        reader._covers = _last_seen(timeline.outline) if reader.source == "table" else None
         return reader
 
     def use(self, notes: Any) -> None:
@@ -265,14 +275,14 @@ MAX_ENTITIES = 2048  # For a sample; the latest are kept
 RARE_ENTITIES = "note entities that few training patients have"
 
 
-def entity_vocabulary(
+def entity_counts(
     found: Found,
     patients: np.ndarray,  # A number for each sample's patient
     is_train: np.ndarray,  # For each sample
-) -> list[str]:
-    "The entities that enough training patients have."
+) -> Counter[str]:
+    "How many training patients have each entity."
     in_training = is_train[found.sample]
-    return fit_vocabulary(found.names, found.name[in_training], patients[found.sample[in_training]], MIN_PATIENTS)
+    return count_patients(found.names, found.name[in_training], patients[found.sample[in_training]])
 
 
 def entity_sequences(found: Found, vocabulary: list[str], n_samples: int, left_out: Counter) -> csr_array:

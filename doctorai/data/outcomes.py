@@ -9,6 +9,7 @@ __all__ = ['outcome_cohort']
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,16 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from .cohort import Cohort
+from .events.shards import timeline_to_train
 from .events.timeline import DAY, Timeline, facts_in_visits, time_column
 from .layout import MIN_PATIENTS, Layout, Steps
 from doctorai.data.notes import (
     RARE_ENTITIES,
-    Found,
     NoteReader,
-    entity_vocabulary,
+    entity_counts,
 )
 from .onset.horizons import Horizon, censored_at_the_test_date, fit_horizons, horizon_days
-from .outcome_task import STAY_DAYS, OutcomeTask, outcome_kinds
+from .outcome_task import STAY_DAYS, OutcomeTask, outcome_kinds, with_targets
 from .questions.asked import Questions
 from doctorai.data.questions.needs import (
     DIED,
@@ -52,11 +53,10 @@ from doctorai.data.targets import (
     fit_targets,
     with_integers_as,
 )
-from .vocabulary import owners
+from .vocabulary import most_widespread, owners
 from ..errors import InputError
 from ..sources.ids import id_keys
 from ..sources.labels import read_labels
-from ..sources.read import kinds_among, read_events
 from ..sources.schema import HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE, ICU_ADMISSION
 from ..sources.tables import name_key
 from ..targets.durations import Durations
@@ -112,19 +112,23 @@ def _new_task(
 
 # %% ../../nbs/data/outcomes.ipynb #78ae09a6
 def _fit_notes(
-    task: OutcomeTask, timeline: Timeline, table: pd.DataFrame, steps: Steps, is_train: np.ndarray, left_out: Counter
-) -> Found:
-    "The samples' entities. The task gains their vocabulary, or loses its reader if there is none."
-    found = task.entities(timeline, table, steps, left_out)
-    task.layout.entities = entity_vocabulary(found, pd.factorize(id_keys(table["subject_id"]))[0], is_train)
+    task: OutcomeTask, timeline: Timeline, asked: Questions, steps: Any, trains: Any, left_out: Counter
+) -> Any:
+    "Each shard's entities. The task gains their vocabulary, or loses its reader if there is none."
+    found = timeline.each(lambda shard, own: task.entities(shard, asked.within(shard).table, own, left_out), steps)
+    patients, counts, n_found = pd.factorize(id_keys(asked.table["subject_id"]))[0], Counter[str](), 0
+    for shard, own, is_train in timeline.beside(found, trains):
+        counts.update(entity_counts(own, patients[shard.holds(asked.subjects)], is_train))
+        n_found += len(own.name)
+    task.layout.entities = most_widespread(counts, MIN_PATIENTS)
     task.layout.reads_text = task.notes is not None and task.notes.source != "table"
     if task.notes and not task.layout.entities:
         if task.notes.source != "built-in":
             raise InputError(
-                f"Of {len(found.name):,} entities that your {task.notes.source} gives within the windows, none is "
+                f"Of {n_found:,} entities that your {task.notes.source} gives within the windows, none is "
                 f"shared by {MIN_PATIENTS} training patients; check its ids, times and spelling, or pass notes=False."
             )
-        left_out[RARE_ENTITIES] += len(found.name)
+        left_out[RARE_ENTITIES] += n_found
         task.notes = None
     return found
 
@@ -143,22 +147,65 @@ def _open_questions(
     return asked.where(~is_late & ~is_dead), splits[~is_late & ~is_dead]
 
 
-def _fit_needs(task: OutcomeTask, timeline: Timeline, asked: Questions, steps: Steps, is_train: np.ndarray) -> None:
+def _silences(timeline: Timeline, asked: Questions, steps: Steps) -> np.ndarray:
+    last_event = asked.stays["start"].to_numpy(copy=True)
+    np.fmax.at(last_event, owners(steps.offsets)[steps.step], timeline.time[steps.rows])
+    return asked.cuts - last_event
+
+
+def _fit_needs(
+    task: OutcomeTask, timeline: Timeline, asked: Questions, steps: Any, trains: Any, is_train: np.ndarray
+) -> None:
     "Record the inputs that the training samples had, and when they were predicted."
     numbers = task.columns.named(NUMBER, YES_NO) if task.columns else []
-    task.layout.ranges = fit_ranges(steps.features.loc[is_train, numbers])
-    task.gaps = fit_gaps(task.layout, timeline, steps, is_train)
+    features = [own.features.loc[chosen, numbers].copy() for _, own, chosen in timeline.beside(steps, trains)]
+    task.layout.ranges = fit_ranges(pd.concat(features))
+    task.gaps = fit_gaps(task.layout, timeline, steps, trains)
     if task.after:
-        last_event = asked.stays["start"].to_numpy(copy=True)
-        np.fmax.at(last_event, owners(steps.offsets)[steps.step], timeline.time[steps.rows])
-        task.silence = min(
-            float(f"{np.quantile((asked.cuts - last_event)[is_train], 0.95):.2g}"), duration(task.after) / 2
-        )
+        parts = timeline.beside(steps, trains)
+        silences = np.concatenate([_silences(shard, asked.within(shard), own)[chosen] for shard, own, chosen in parts])
+        task.silence = min(float(f"{np.quantile(silences, 0.95):.2g}"), duration(task.after) / 2)
     elif timeline.dated and not task.ready and np.isfinite(asked.cuts).all():
-        asked = asked._replace(stays=stays_at(timeline, task.in_icu, asked.subjects, asked.cuts))
+        asked = asked._replace(stays=stays_at(timeline.outline, task.in_icu, asked.subjects, asked.cuts))
         task.moment = fit_moment(*asked.where(is_train).since(timeline), task.span)
 
-# %% ../../nbs/data/outcomes.ipynb #710770b1
+# %% ../../nbs/data/outcomes.ipynb #af27c016
+def _fitted_cohort(
+    task: OutcomeTask,
+    timeline: Timeline,
+    asked: Questions,
+    splits: np.ndarray,
+    notes: Any,
+    labels: pd.DataFrame | None,
+    left_out: Counter,
+) -> Cohort:
+    "Fit the task's inputs, and encode the questions."
+    is_train, late = splits == "train", partial(late_facts, billed=bool(task.ready))
+    repeated = bool(task.every) or are_repeated(timeline, asked.subjects[is_train], asked.cuts[is_train], task.span)
+    steps = task.steps(timeline, asked, left_out, repeated)
+    trains = timeline.each(lambda shard: is_train[shard.holds(asked.subjects)])
+    for shard in timeline.shards():
+        shard.ledger.leave(late(shard), "rows without a time that may tell how a stay ended")
+    task.layout = Layout.fit(timeline, steps, trains, gaps=task.step is None, hidden=late)
+    task.layout.repeated, task.layout.late_summaries = repeated, not repeated
+    training_rows = timeline.each(
+        lambda _, own, chosen: own.rows[np.repeat(chosen, np.diff(own.offsets))[own.step]], steps, trains
+    )
+    task.notes = NoteReader.fit(notes, timeline, training_rows)
+    found = _fit_notes(task, timeline, asked, steps, trains, left_out) if task.notes else None
+    _fit_needs(task, timeline, asked, steps, trains, is_train)
+    samples = task.encode(timeline, asked.table, steps, left_out, found)
+    del steps, found
+    targets, is_kept = task.targets(asked.table, left_out)
+    samples = timeline.each(
+        lambda shard, own: with_targets(own, targets, is_kept, shard.holds(asked.subjects)), samples
+    )
+    kept = np.flatnonzero(is_kept)
+    places = timeline.each(lambda shard: kept[shard.holds(asked.subjects[kept])])
+    of_samples = timeline.each(lambda _, own: splits[own], places)
+    return Cohort.divide(task, samples, of_samples, left_out, timeline, training_rows, labels, places)
+
+# %% ../../nbs/data/outcomes.ipynb #0eca206e
 def outcome_cohort(
     events: Any,  # An event table, anything else that `read_events` takes, or None if `features` are the only input
     labels: Any,  # A label table (a file or a DataFrame), or one of `READY_TASKS`
@@ -188,19 +235,17 @@ def outcome_cohort(
         raise InputError(
             f"Column {keys[0]!r} says which row or patient this is, so it cannot be a feature; leave it out."
         )
-    if events is not None:
-        events = read_events(events, kinds=kinds_among(events, outcome_kinds(notes is not False)))
-    timeline, left_out = Timeline(events), Counter[str]()
+    timeline, left_out = timeline_to_train(events, outcome_kinds(notes is not False)), Counter[str]()
     labels = None if ready else read_labels(labels, needs_id=events is not None)
-    for name in compare:
-        timeline.withhold(score_rows(timeline, name))
-    often = _how_often(ready, every, horizon)
-    task = _new_task(timeline, ready, window, step, features=features, split_rule=split or SplitRule(), **often)
-    patients = task.patients(timeline, labels)
+    if compare:
+        timeline.change(lambda shard: shard.withhold(np.any([score_rows(shard, name) for name in compare], axis=0)))
+    often, outline = _how_often(ready, every, horizon), timeline.outline
+    task = _new_task(outline, ready, window, step, features=features, split_rule=split or SplitRule(), **often)
+    patients = task.patients(outline, labels)
     task.split_rule = task.split_rule.fit(
         patients, timeline.dated or (labels is not None and "prediction_time" in labels)
     )
-    asked, splits = _open_questions(task, timeline, labels, patients, left_out)
+    asked, splits = _open_questions(task, outline, labels, patients, left_out)
     is_train = splits == "train"
     task.facts = facts_in_visits(timeline, np.isin(np.arange(len(timeline.subject_ids)), asked.subjects[is_train]))
     timeline.take_as_facts(task.facts)
@@ -214,7 +259,7 @@ def outcome_cohort(
     if has_durations := bool(Durations().label_columns(table)):
         if answers := [name for name in named if name_key(name) in ("duration", "event")]:
             raise InputError(f"Column {answers[0]!r} is the label, so it cannot be a feature; leave it out.")
-        table = censored_at_the_test_date(task, timeline, asked.subjects, table, splits == "test", left_out)
+        table = censored_at_the_test_date(task, outline, asked.subjects, table, splits == "test", left_out)
     elif horizon is not None and not task.every:
         remedy = "add --every" if ready else "give labels with 'duration' and 'event'"
         raise InputError(
@@ -229,18 +274,7 @@ def outcome_cohort(
     task.competing = list(range(len(task.labels))) if has_durations else []
     ahead = f" within {task.within * 24:g} hours" if task.within and (ready != "sepsis" or horizon) else ""
     task.labels = [READY_TASKS[ready] + ahead] if ready else task.labels
-    repeated = bool(task.every) or are_repeated(timeline, asked.subjects[is_train], asked.cuts[is_train], task.span)
-    steps = task.steps(timeline, asked, left_out, repeated)
-    late = late_facts(timeline, billed=bool(ready))
-    timeline.ledger.leave(late, "rows without a time that may tell how a stay ended")
-    task.layout = Layout.fit(timeline, steps, is_train, gaps=task.step is None, hidden=late)
-    task.layout.repeated, task.layout.late_summaries = repeated, not repeated
-    training_rows = steps.rows[np.repeat(is_train, np.diff(steps.offsets))[steps.step]]
-    task.notes = NoteReader.fit(notes, timeline, training_rows)
-    found = _fit_notes(task, timeline, table, steps, is_train, left_out) if task.notes else None
-    _fit_needs(task, timeline, asked, steps, is_train)
-    samples, kept = task.with_targets(task.encode(timeline, table, steps, left_out, found), table, left_out)
-    cohort = Cohort.divide(task, samples, splits[kept], left_out, timeline, training_rows, labels)
+    cohort = _fitted_cohort(task, timeline, asked._replace(table=table), splits, notes, labels, left_out)
     if task.columns and compare:
         truth = cohort["train"].targets[task.target.truth]
         task.columns.orient(

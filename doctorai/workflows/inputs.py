@@ -6,7 +6,9 @@
 __all__ = ['with_kinds', 'read_inputs', 'read_to_train', 'is_saved_cohort', 'read_for']
 
 # %% ../../nbs/workflows/inputs.ipynb #beb3783a
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,12 @@ def with_kinds(data: Any, reading: Reading, wanted: list[str], even_empty: bool 
 
 # %% ../../nbs/workflows/inputs.ipynb #b2af69d9
 def read_inputs(
-    data: Any, labels: Any, reading: Reading, needs_value: bool = True, conventions: Conventions | None = None
+    data: Any,
+    labels: Any,
+    reading: Reading,
+    needs_value: bool = True,
+    conventions: Conventions | None = None,
+    read: Callable = read_events,
 ) -> tuple[Any, pd.DataFrame | None]:
     "The event table and the label table; either may be None."
     if labels is not None:
@@ -45,7 +52,7 @@ def read_inputs(
             needs_value=needs_value,
             conventions=conventions,
         )
-    return None if data is None else read_events(data, **asdict(reading), conventions=conventions), labels
+    return None if data is None else read(data, **asdict(reading), conventions=conventions), labels
 
 
 def read_to_train(data: Any, settings: Settings, reading: Reading) -> tuple[Any, Any]:
@@ -54,8 +61,8 @@ def read_to_train(data: Any, settings: Settings, reading: Reading) -> tuple[Any,
     if own := task.read_to_train(data, settings, reading):
         return own
     reading = with_kinds(data, reading, task.kinds_for(settings))
-    if task.in_shards and isinstance(data, str | Path) and settings.labels is None and not settings.folds:
-        return stream_events(data, **asdict(reading), spill=True), None
+    if task.in_shards and isinstance(data, str | Path) and not settings.folds:
+        return read_inputs(data, settings.labels, reading, read=partial(stream_events, spill=True))
     return read_inputs(data, settings.labels, reading)
 
 

@@ -6,27 +6,24 @@
 __all__ = ['MOST_ROWS_IN_MEMORY', 'SHARD_ROWS', 'Spelling', 'Shards', 'timeline_to_train']
 
 # %% ../../../nbs/data/events/shards.ipynb #ee72c5b8
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.sparse import csr_array, issparse
 
+from ..batches.joining import joined_samples
 from ..batches.samples import Samples
 from .spellings import one_spelling
 from .timeline import Ledger, Timeline, subjects_of
 from ..vocabulary import offsets_of
 from ...sources.cells.values import TEXT, in_use
-from ...sources.files.spill import Spill, joined_on_disk
+from ...sources.files.spill import Spill
 from ...sources.read import kinds_among, read_events, stream_events
-from ...sources.schema import SPLIT_TYPE, SPLITS
+from ...sources.schema import RESERVED, SPLIT_TYPE, SPLITS
 from ...sources.stream import EventStream
 
 # %% ../../../nbs/data/events/shards.ipynb #b83280d4
@@ -115,19 +112,17 @@ class _Rows:
             yield self.frame(pa.Table.from_batches(parts), np.flatnonzero(shard_of_id == shard))
 
 # %% ../../../nbs/data/events/shards.ipynb #9520ffc0
-def _joined(samples: Spill, field: str, name: str, like: Any) -> Any:
-    def parts() -> Iterator[Any]:
-        return (getattr(part, field)[name] for part in samples)
+_ROW_ARRAYS = ("subject", "code", "time", "visit", "is_reserved", "is_measurement", "is_note", "is_fact")
 
-    if not issparse(like):
-        return joined_on_disk(parts(), like.dtype)
-    starts = offsets_of(np.array([part.nnz for part in parts()]))
-    kind = like.indices.dtype if starts[-1] < 2**31 else np.int64
-    ends = (part.indptr[1:] + start for part, start in zip(parts(), starts, strict=False))
-    indptr = joined_on_disk(chain([starts[:1]], ends), kind)
-    indices = joined_on_disk((part.indices for part in parts()), kind)
-    data = joined_on_disk((part.data for part in parts()), like.dtype)
-    return csr_array((data, indices, indptr), (len(indptr) - 1, like.shape[1]))
+
+def _outline_of(shard: Timeline) -> dict[str, np.ndarray]:
+    is_kept = shard.is_kind(*RESERVED)
+    others = np.flatnonzero(~is_kept)
+    times = pd.Series(shard.time[others], others)
+    is_kept[times.fillna(np.inf).groupby(shard.subject[others]).idxmin()] = True
+    is_kept[times.fillna(-np.inf).groupby(shard.subject[others]).idxmax()] = True
+    arrays = {name: array[is_kept] for name in _ROW_ARRAYS if (array := getattr(shard, name)) is not None}
+    return arrays | {"subject": arrays["subject"] + shard.own.start}
 
 # %% ../../../nbs/data/events/shards.ipynb #890ec869
 class Shards(Timeline):
@@ -138,7 +133,9 @@ class Shards(Timeline):
         nothing = rows.frame(rows.schema.empty_table(), np.arange(len(rows.counts)))
         spelled = spell(nothing["code"].cat.categories.to_numpy(object))
         super().__init__(nothing, lambda _: spelled, all_categories=True)
-        del self.subject, self.code, self.time, self.visit, self.is_reserved, self.is_measurement, self.is_note
+        self._bare = copy(vars(self))
+        for name in _ROW_ARRAYS:
+            vars(self).pop(name, None)
         subject = subjects_of(pd.Series(pd.Categorical(rows.texts["subject_id"].words)))[2]
         sizes = np.bincount(subject, rows.counts).astype(np.int64)
         shard_of_subject = np.unique(offsets_of(sizes)[:-1] // SHARD_ROWS, return_inverse=True)[1]
@@ -154,6 +151,8 @@ class Shards(Timeline):
             self._ledger_of(place).marks[:] = shard.ledger.marks
             stored.append({name: value for name, value in vars(shard).items() if name not in ("ledger", "part_of")})
         self._stored, self._codes = stored, {}
+        for name in ("outline", "first_seen"):
+            vars(self).pop(name, None)
 
     def _ledger_of(self, place: int) -> Ledger:
         return self.ledger.part(slice(*self._first_rows[place : place + 2]))
@@ -171,32 +170,31 @@ class Shards(Timeline):
     def each(self, make: Callable, *values: Any) -> Any:
         return Spill(make(*parts) for parts in self.beside(*values))
 
-    def joined(self, samples: Any) -> Samples:
-        first = next((part for part in samples if len(part)), samples[0])
-        arrays: dict[str, Any] = {
-            field: {name: _joined(samples, field, name, like) for name, like in getattr(first, field).items()}
-            for field in ("per_step", "per_sample", "targets")
-        }
-        # Copied one by one, since a part of a frame that stayed mapped would keep the whole file.
-        about = pd.concat([pickle.loads(pickle.dumps(part.about)) for part in samples], ignore_index=True)
-        offsets = offsets_of(np.concatenate([part.lengths for part in samples]))
-        times = None if first.times is None else joined_on_disk((part.times for part in samples), float)
-        return replace(
-            first, about=about, offsets=offsets, times=times, label_of_code=copy(first.label_of_code), **arrays
-        )
+    def joined(self, samples: Any, common: dict[str, Any] | None = None) -> Samples:
+        return joined_samples(samples, {} if common is None else common)
+
+    @cached_property
+    def outline(self) -> Timeline:
+        outline, parts = Timeline.__new__(Timeline), [_outline_of(shard) for shard in self.shards()]
+        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        vars(outline).update(self._bare, **arrays, given_splits=self.given_splits, ledger=None)
+        return outline
 
     def codes_among(self, rows: Callable[[Timeline], np.ndarray]) -> np.ndarray:
         if rows not in self._codes:  # Every shard may ask
             self._codes[rows] = super().codes_among(rows)
         return self._codes[rows]
 
-    def take_as_facts(self, kinds: Any) -> None:
+    def change(self, alter: Callable[[Timeline], Any]) -> None:
         def changed(shard: Timeline) -> Timeline:
-            shard.take_as_facts(kinds)
+            alter(shard)
             return shard
 
+        self._spill(map(changed, self.shards()))
+
+    def take_as_facts(self, kinds: Any) -> None:
         if kinds:
-            self._spill(map(changed, self.shards()))
+            self.change(lambda shard: shard.take_as_facts(kinds))
 
     @cached_property
     def first_seen(self) -> np.ndarray:
@@ -208,12 +206,12 @@ class Shards(Timeline):
 
 # %% ../../../nbs/data/events/shards.ipynb #057b9572
 def timeline_to_train(
-    data: Any,  # Anything that `read_events` takes, or a stream of events
+    data: Any,  # Anything that `read_events` takes, a stream of events, or None
     kinds: Sequence[str],  # To read from a source such as MIMIC, if it has them
     spell: Spelling = one_spelling,
 ) -> Timeline:
     "The timeline of `data`: in shards if it is large and not in memory already."
-    if isinstance(data, pd.DataFrame):
-        return Timeline(read_events(data), spell)
+    if data is None or isinstance(data, pd.DataFrame):
+        return Timeline(None if data is None else read_events(data), spell)
     stream = data if isinstance(data, EventStream) else stream_events(data, kinds=kinds_among(data, kinds), spill=True)
     return Shards(stream, spell) if stream.is_longer(MOST_ROWS_IN_MEMORY) else Timeline(stream.to_frame(), spell)

@@ -176,6 +176,17 @@ class Timeline:
         "The timeline of all patients."
         return self.part_of or self
 
+    @property
+    def outline(self) -> "Timeline":
+        "A timeline in memory with at least the reserved rows, and each subject's first and last: enough for stays."
+        return self
+
+    def holds(self, subjects: np.ndarray) -> Any:
+        "Which of the `whole`'s `subjects` are this shard's. The first shard has subject -1."
+        if self.part_of is None:
+            return slice(None)
+        return np.flatnonzero((subjects.clip(0) >= self.own.start) & (subjects < self.own.stop))
+
     def shards(self) -> Iterator["Timeline"]:
         "Its rows, some patients at a time. In memory they are one shard."
         yield self
@@ -188,9 +199,13 @@ class Timeline:
         "Each shard, and its part of these results of `each`."
         yield self, *values
 
-    def joined(self, samples: Any) -> Any:
-        "The `Samples` of `each` shard, end to end."
+    def joined(self, samples: Any, common: dict[str, Any] | None = None) -> Any:
+        "The `Samples` of `each` shard, end to end. For `common`, see `joined_samples`."
         return samples
+
+    def change(self, alter: Callable[["Timeline"], Any]) -> None:
+        "Let `alter` change the rows of each shard for good."
+        alter(self)
 
     def codes_among(self, rows: Callable[["Timeline"], np.ndarray]) -> np.ndarray:
         "Which codes occur in the `rows` that are chosen of each shard."

@@ -9,6 +9,7 @@ __all__ = ['UNOBSERVED', 'NO_EVENTS', 'MIN_CASES', 'UNKNOWN_END', 'OnsetTask', '
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -433,8 +434,8 @@ def onset_cohort(
     onsets = onsets[onsets["time"] < limits[onsets["subject"]]]
     steps, asked = _up_to_the_last(steps, task.at_risk(onsets, asked, flow))
 
-    is_train, hidden = is_train[steps.subject], late_facts(timeline, billed=True)
-    timeline.ledger.leave(hidden, "rows without a time that may tell of a later disease or death")
+    is_train, hidden = is_train[steps.subject], partial(late_facts, billed=True)
+    timeline.ledger.leave(hidden(timeline), "rows without a time that may tell of a later disease or death")
     task.layout = Layout.fit(timeline, steps, is_train, hidden=hidden)
     task.gaps = _fit_gaps(task.layout, timeline, steps, asked, is_train)
     task.layout.codes = list(dict.fromkeys(task.layout.codes + (earlier.layout.codes if earlier else [])))

@@ -39,8 +39,15 @@ class Questions(NamedTuple):
 
     def where(self, keep: np.ndarray) -> "Questions":
         "The chosen rows."
-        table, stays = (each[keep].reset_index(drop=True) for each in (self.table, self.stays))
+        table, stays = (each.iloc[keep].reset_index(drop=True) for each in (self.table, self.stays))
         return Questions(table, self.subjects[keep], self.cuts[keep], stays)
+
+    def within(self, shard: Timeline) -> "Questions":
+        "Those that a shard `holds`, with its numbers for their subjects."
+        if shard is shard.whole:
+            return self
+        own = self.where(shard.holds(self.subjects))
+        return own._replace(subjects=own.subjects - shard.own.start)
 
     def since(self, timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
         "The time from each row's admission, and from its subject's first event."
@@ -77,7 +84,7 @@ def count_empty(
 
 
 def cuts_of(timeline: Timeline, table: pd.DataFrame) -> np.ndarray:
-    if not np.isfinite(timeline.time).any():
+    if not np.isfinite(timeline.whole.outline.time).any():
         return np.full(len(table), np.inf)
     needed = "prediction_time" if timeline.dated else "visit_order"
     if needed not in table:

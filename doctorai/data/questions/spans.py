@@ -178,6 +178,9 @@ def are_repeated(timeline: Timeline, subjects: np.ndarray, cuts: np.ndarray, win
     known = subjects[subjects >= 0]
     if len(known) == (n_patients := len(np.unique(known))):
         return False
-    rows, first, counts = spans_before(timeline, subjects, cuts, window)
-    read = np.count_nonzero(_covered(first, first + counts, len(rows)))
-    return bool(read and (counts.sum() > MOST_COPIES * read or len(known) >= MANY_QUESTIONS * n_patients))
+    read = copies = 0
+    for shard in timeline.shards():
+        own = shard.holds(subjects)
+        rows, first, counts = spans_before(shard, subjects[own] - shard.own.start, cuts[own], window)
+        read, copies = read + np.count_nonzero(_covered(first, first + counts, len(rows))), copies + counts.sum()
+    return bool(read and (copies > MOST_COPIES * read or len(known) >= MANY_QUESTIONS * n_patients))

@@ -252,9 +252,10 @@ def is_own_billing(
     is_own = time >= start_of_day(admitted) - DAY * (looks_billed & (which == "any"))
     if timeline.visit is not None:
         visit, is_admission = timeline.visit[rows], timeline.is_kind(HOSPITAL_ADMISSION, ICU_ADMISSION)
-        is_own = np.where(
-            (stay >= 0) & np.isin(visit, timeline.visit[is_admission]) & (visit >= 0), visit == stay, is_own
+        whose, admissions = (  # Two patients may each have a visit `1`
+            (timeline.subject[each].astype(np.int64) << 32) + timeline.visit[each] for each in (rows, is_admission)
         )
+        is_own = np.where((stay >= 0) & np.isin(whose, admissions) & (visit >= 0), visit == stay, is_own)
     if which == "stated":
         return is_own & np.array([name.startswith(_STATED) for name in timeline.code_names], bool)[code]
     has_no_time = (time <= admitted) | (time == stays["start"].to_numpy()) | is_date(time)

@@ -37,13 +37,16 @@ def score_of(name: str, table: pd.DataFrame, timeline: Timeline, subjects: np.nd
     "Each question's score, NaN where it has none; None if the data lacks it altogether."
     if any(name_key(column) == name_key(name) for column in table):
         return numbers_of(table, column_named(table, name))
-    if not len(rows := np.flatnonzero(score_rows(timeline, name))):
+    parts = []
+    for shard in timeline.shards():
+        if len(rows := np.flatnonzero(score_rows(shard, name))):
+            shard.ledger.use(rows)
+            subject, at = shard.subject[rows].astype(int), np.nan_to_num(shard.time[rows], nan=-np.inf)
+            score = shard.events["numeric_value"].to_numpy()[rows]
+            parts.append(pd.DataFrame({"subject": subject + shard.own.start, "at": at, "score": score}))
+    if not parts:
         return None
-    timeline.ledger.use(rows)
-    known = {"subject": timeline.subject[rows].astype(int), "at": np.nan_to_num(timeline.time[rows], nan=-np.inf)}
-    scores = pd.DataFrame(known | {"score": timeline.events["numeric_value"].to_numpy()[rows]}).sort_values(
-        ["at", "score"]
-    )
+    scores = pd.concat(parts).sort_values(["at", "score"])
     asked = pd.DataFrame({"subject": subjects.astype(int), "at": cuts}).sort_values("at")
     return pd.merge_asof(asked, scores, on="at", by="subject").set_index(asked.index).sort_index()["score"].to_numpy()
 

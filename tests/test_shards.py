@@ -18,12 +18,15 @@ import doctorai as dai
 from doctorai.data import layout, next_visit
 from doctorai.data.events import shards
 from doctorai.data.next_visit import next_visit_cohort
+from doctorai.data.onset import truth
+from doctorai.data.onset.task import onset_cohort
 from doctorai.data.outcomes import outcome_cohort
 from doctorai.data.splits import SplitRule
 from doctorai.data.storage import fingerprint
 from doctorai.sources import plain
 from doctorai.sources.files import spill, typed
 from doctorai.sources.synthetic.mimic import write_synthetic_mimic
+from doctorai.sources.synthetic.onsets import synthetic_onsets
 
 
 @pytest.fixture
@@ -133,7 +136,10 @@ def untidy_stays(seed):
             if seed % 2 and rng.random() < 0.9:
                 own += [(time + hour, visit, "ICU_ADMISSION"), (time + (hours - 1) * hour, visit, "ICU_DISCHARGE")]
             for at in time + rng.integers(hours, size=5) * hour:
-                own += [(at, visit, "temp", rng.normal(99), rng.choice(["°F", "°C"])), (at, None, "MEDICATION//heparin")]
+                own += [
+                    (at, visit, "temp", rng.normal(99), rng.choice(["°F", "°C"])),
+                    (at, None, "MEDICATION//heparin"),
+                ]
                 own += [(at, None, "sofa", rng.integers(9), None)] * (subject > 30)
             note = rng.choice(["Heparin held.", "Lasix 20 mg IV.", "On aspirin.", f"Insulin {subject} units."])
             own += [(time + 3 * hour, visit, "NOTE//Nursing", None, None, note)] * (subject < 50)
@@ -151,7 +157,9 @@ def untidy_stays(seed):
 def labels_for(events, seed, kind, hours):
     """Questions at some `hours` of each stay, under other spellings of the ids, and about patients with no events."""
     rng, stays = np.random.default_rng(seed), events[events["code"] == "HOSPITAL_ADMISSION"]
-    table = pd.concat(stays[["subject_id"]].assign(prediction_time=stays["time"] + pd.Timedelta(hours=h)) for h in hours)
+    table = pd.concat(
+        stays[["subject_id"]].assign(prediction_time=stays["time"] + pd.Timedelta(hours=h)) for h in hours
+    )
     ids = table["subject_id"].astype(float).astype(int)
     table["subject_id"] = ids.mask(ids % 11 == 5, ids + 300).map(lambda id_: f"{id_:03}" if id_ % 2 else str(id_))
     n = len(table)
@@ -211,6 +219,34 @@ def test_shards_without_questions_or_dates_give_the_same_outcome_cohort(seed, ti
     events.to_parquet(file := tmp_path / "events.parquet", index=False)
     options = {"window": "9h"} if seed == 6 else {}
     assert_same(outcome_cohort(file, labels, **options), outcome_cohort(dai.read_events(file), labels, **options))
+    assert len(tiny) == 1 and tiny[0] > 5
+
+
+ONSETS = [
+    {"codes": "I50,J18,K1*"},
+    {"codes": "I50", "group": "icd3", "split": SplitRule(test_from="2012-01-01")},
+    {"codes": "I50,E11", "index": "J18"},
+    {"codes": "I5*", "min_age": 25, "split": SplitRule(test_from="2014-01-01")},
+    {"codes": "I51,I52"},
+    {"washout": "1y", "min_age": 40},
+    {"split": SplitRule(calibration=0.2)},
+]
+
+
+@pytest.mark.parametrize("seed", range(len(ONSETS)))
+def test_shards_give_the_same_onset_cohort(seed, tiny, tmp_path, monkeypatch):
+    if seed < 5:
+        events = untidy_stays(seed) if seed == 4 else untidy_export(seed).drop(columns=["split"] * (seed % 2))
+    else:
+        events = synthetic_onsets(150, seed=seed).sample(frac=1, random_state=seed)
+        ends = events.index[events["code"] == "OBSERVATION_END"][::4]
+        events.loc[ends, "time"] = pd.Timestamp("2099-12-31")  # Known to be a stand-in only from all the patients
+        monkeypatch.setattr(shards, "SHARD_ROWS", len(events) // 9)
+        monkeypatch.setattr(truth, "MOST_ENTRIES", 100 if seed == 6 else truth.MOST_ENTRIES)
+    if seed == 2:  # Many shards have nobody to ask
+        monkeypatch.setattr(shards, "SHARD_ROWS", 60)
+    events.to_parquet(file := tmp_path / "events.parquet", index=False)
+    assert_same(onset_cohort(file, **ONSETS[seed]), onset_cohort(dai.read_events(file), **ONSETS[seed]))
     assert len(tiny) == 1 and tiny[0] > 5
 
 

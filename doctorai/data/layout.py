@@ -46,6 +46,10 @@ class Steps(NamedTuple):
     features: pd.DataFrame  # Further numbers, a row for each sample
     spans: Any = None  # From `shared_steps`. Then a sample has only its last step here, and an event its first reader
 
+    def rows_of(self, chosen: np.ndarray) -> np.ndarray:
+        "The events of the samples under this mask."
+        return self.rows[np.repeat(chosen, np.diff(self.offsets))[self.step]]
+
 # %% ../../nbs/data/layout.ipynb #2be45f83
 FAHRENHEIT = {"°f", "f", "degf", "deg f", "deg. f", "[degf]", "fahrenheit"}
 CELSIUS = {"°c", "c", "degc", "deg c", "deg. c", "cel", "celsius"}

@@ -19,7 +19,7 @@ from scipy.sparse import csr_array
 
 from .batches.sampler import ordered_batches
 from .batches.samples import Samples
-from .cohort import Cohort
+from .cohort import Cohort, shares
 from .events.attributes import attributes_of
 from .events.shards import timeline_to_train
 from .events.spellings import one_spelling
@@ -384,7 +384,7 @@ def next_visit_cohort(
         left_out["rows from grouping, as the map lacks their code (each stays a label of its own)"] += kept
     samples = timeline.each(lambda shard, own: task._with_targets(shard, own, left_out), steps)
     of_samples = timeline.each(lambda shard, own: splits[shard.own][np.diff(own.offsets) > 1], steps)
-    cohort = Cohort.divide(task, samples, of_samples, left_out, timeline, training_rows)
+    cohort = Cohort.divide(task, shares(timeline, samples, of_samples), left_out, timeline, training_rows)
     del samples, training_rows
     truth = cohort["train"].targets["labels"]
     np.add.at(cases := np.zeros(len(task.labels)), truth.indices, 1.0)  # `bincount` would copy them all

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from .cohort import Cohort
+from .cohort import Answers, Cohort
 from .events.shards import timeline_to_train
 from .events.timeline import DAY, Timeline, facts_in_visits, time_column
 from .layout import MIN_PATIENTS, Layout, Steps
@@ -26,7 +26,7 @@ from doctorai.data.notes import (
     entity_counts,
 )
 from .onset.horizons import Horizon, censored_at_the_test_date, fit_horizons, horizon_days
-from .outcome_task import STAY_DAYS, OutcomeTask, outcome_kinds, with_targets
+from .outcome_task import STAY_DAYS, OutcomeTask, outcome_kinds
 from .questions.asked import Questions
 from doctorai.data.questions.needs import (
     DIED,
@@ -188,22 +188,15 @@ def _fitted_cohort(
         shard.ledger.leave(late(shard), "rows without a time that may tell how a stay ended")
     task.layout = Layout.fit(timeline, steps, trains, gaps=task.step is None, hidden=late)
     task.layout.repeated, task.layout.late_summaries = repeated, not repeated
-    training_rows = timeline.each(
-        lambda _, own, chosen: own.rows[np.repeat(chosen, np.diff(own.offsets))[own.step]], steps, trains
-    )
+    training_rows = timeline.each(lambda _, own, chosen: own.rows_of(chosen), steps, trains)
     task.notes = NoteReader.fit(notes, timeline, training_rows)
     found = _fit_notes(task, timeline, asked, steps, trains, left_out) if task.notes else None
     _fit_needs(task, timeline, asked, steps, trains, is_train)
     samples = task.encode(timeline, asked.table, steps, left_out, found)
     del steps, found
     targets, is_kept = task.targets(asked.table, left_out)
-    samples = timeline.each(
-        lambda shard, own: with_targets(own, targets, is_kept, shard.holds(asked.subjects)), samples
-    )
-    kept = np.flatnonzero(is_kept)
-    places = timeline.each(lambda shard: kept[shard.holds(asked.subjects[kept])])
-    of_samples = timeline.each(lambda _, own: splits[own], places)
-    return Cohort.divide(task, samples, of_samples, left_out, timeline, training_rows, labels, places)
+    answers = Answers(asked.subjects, np.where(is_kept, splits, ""), targets)
+    return Cohort.divide(task, answers.shares(timeline, samples), left_out, timeline, training_rows, labels)
 
 # %% ../../nbs/data/outcomes.ipynb #0eca206e
 def outcome_cohort(

@@ -35,10 +35,11 @@ ONGOING = 2 * 365.25 * DAY
 def observation_periods(timeline: Timeline) -> pd.DataFrame:
     "Each period's `subject`, `start` and `end`, in order. What is unknown is infinite, and everyone has a period."
     is_end, is_dated = timeline.is_kind(OBSERVATION_END), ~np.isnan(timeline.time)
-    last = np.fmax.reduce(timeline.time[~is_end], initial=-np.inf)
+    everyone = timeline.whole.outline
+    last = np.fmax.reduce(everyone.time[~everyone.is_kind(OBSERVATION_END)], initial=-np.inf)
     rows = np.flatnonzero(timeline.is_kind(OBSERVATION_START) & is_dated | is_end & (is_dated | np.isfinite(last)))
     is_end, time = is_end[rows], timeline.time[rows]
-    is_ongoing = np.isnan(time) | is_end & (time > last + ONGOING) & (len(timeline.subject_ids) >= 100)
+    is_ongoing = np.isnan(time) | is_end & (time > last + ONGOING) & (len(everyone.subject_ids) >= 100)
     timeline.ledger.drop(
         rows[is_ongoing], "ends of observation years after all events, or undated; the last event stands in"
     )
@@ -175,9 +176,10 @@ def follow_up_ends(
 ) -> tuple[np.ndarray, np.ndarray]:
     "When each prediction's follow-up ends, and whether in death."
     last_event = np.full(len(limits), -np.inf)
-    known = timeline.time < limits[timeline.subject]
-    np.maximum.at(last_event, timeline.subject[known], timeline.time[known])
+    for shard in timeline.shards():
+        known = shard.time < limits[shard.own][shard.subject]
+        np.maximum.at(last_event[shard.own], shard.subject[known], shard.time[known])
     ends = np.where(np.isinf(period_ends), last_event[subjects], np.minimum(period_ends, limits[subjects]))
-    deaths = np.where(timeline.deaths < limits, timeline.deaths, np.nan)[subjects]
+    deaths = np.where(timeline.outline.deaths < limits, timeline.outline.deaths, np.nan)[subjects]
     died = start_of_day(deaths) <= ends
     return np.where(died, deaths, ends), died

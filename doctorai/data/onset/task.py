@@ -18,8 +18,9 @@ from scipy.sparse import csr_array
 
 from ..batches.samples import Samples
 from ..batches.shared import SharedSamples
-from ..cohort import Cohort
+from ..cohort import Answers, Cohort
 from ..events.attributes import attributes_of
+from ..events.shards import timeline_to_train
 from ..events.spellings import one_spelling
 from doctorai.data.events.timeline import (
     DAY,
@@ -43,7 +44,7 @@ from doctorai.data.onset.observation import (
     visit_steps,
     whole_records,
 )
-from .outcomes import Diseases, define_diseases, first_onsets, names_in
+from .outcomes import Diseases, define_diseases, first_onsets, names_in, onsets_in_parts
 from .truth import onset_truth, seen_until
 from ..outcome_task import outcome_kinds
 from ..questions.needs import DIED, ENOUGH_SAMPLES, EVENTS, fit_gaps
@@ -55,7 +56,6 @@ from ..task import Encoded, Task
 from ..vocabulary import offsets_of, owners, ranges
 from ...errors import InputError, examples
 from ...sources.labels import read_labels
-from ...sources.read import kinds_among, read_events
 from ...sources.schema import BIRTH, DEATH, OBSERVATION_END
 
 # %% ../../../nbs/data/onset/task.ipynb #d07219c7
@@ -73,7 +73,7 @@ class OnsetTask(Task):
     washout: str | None = None
 
     name: str = field(default="onset", kw_only=True)
-    title, labels_have_answers = "Predicting who gets what, and when", False
+    title, labels_have_answers, in_shards = "Predicting who gets what, and when", False, True
 
     def __post_init__(self) -> None:
         if isinstance(self.diseases, dict):  # As saved
@@ -115,12 +115,13 @@ class OnsetTask(Task):
         is_index = (
             names_in(timeline).matching_any(self.index) if self.index else np.zeros(len(timeline.code_names), bool)
         )
-        return np.append(timeline.earliest(is_index[timeline.code]), np.nan)
+        return np.concatenate([*(shard.earliest(is_index[shard.code]) for shard in timeline.shards()), [np.nan]])
 
     def conditions(self, timeline: Timeline, asked: pd.DataFrame) -> list[tuple[str, str, Any]]:
         "What a prediction at each `subject`'s `time` needs: its name, the reason where it is not met, and where it is."
         subject, time, start = (asked[name].to_numpy() for name in ("subject", "time", "start"))
-        death = start_of_day(np.append(np.where(np.isinf(timeline.deaths), np.nan, timeline.deaths), np.nan))[subject]
+        deaths = timeline.outline.deaths
+        death = start_of_day(np.append(np.where(np.isinf(deaths), np.nan, deaths), np.nan))[subject]
         found = [("Alive", DIED, ~(time >= death)), ("Under observation", UNOBSERVED, ~np.isnan(start))]
         if self.index:
             what, since = examples([rule["pattern"] for rule in self.index]), time - self.index_times(timeline)[subject]
@@ -132,7 +133,7 @@ class OnsetTask(Task):
                 )
             )
         if self.min_age:
-            is_old = timeline.ages(subject, time) >= self.min_age
+            is_old = timeline.outline.ages(subject, time) >= self.min_age
             found.append(
                 (f"Aged {self.min_age:g} or more", f"the patient is not known to be {self.min_age:g} or older", is_old)
             )
@@ -147,23 +148,29 @@ class OnsetTask(Task):
             )
         return found
 
-    def visits(self, timeline: Timeline, limits: np.ndarray, flow: "Flow") -> tuple[Steps, pd.DataFrame]:
-        "Everyone's steps before their limit, and those at which they are asked."
-        periods, everyone = observation_periods(timeline), np.arange(len(limits))
-        items = whole_records(timeline, periods, self.index_times(timeline)[:-1])
-        items = items.where(items.time < limits[items.sample])
-        steps = visit_steps(timeline, items, everyone)
-        del items
-        asked = pd.DataFrame(
-            {"subject": owners(steps.offsets), "time": steps.time, "step": np.arange(len(steps.time))}
-        ).dropna()
+    def visits(self, timeline: Timeline, limits: np.ndarray, flow: "Flow") -> tuple[Any, pd.DataFrame]:
+        "The `Steps` of `each` shard before their patient's limit, and those at which anyone is asked."
+        index, parts = self.index_times(timeline)[:-1], []
+
+        def of_shard(shard: Timeline) -> Steps:
+            items = whole_records(shard, periods := observation_periods(shard), index[shard.own])
+            items = items.where(items.time < limits[shard.own][items.sample])
+            steps = visit_steps(shard, items, np.arange(len(shard.subject_ids)))
+            del items
+            step = np.flatnonzero(~np.isnan(steps.time))
+            subject, time = owners(steps.offsets)[step], steps.time[step]
+            start, end = periods_at(periods, subject, time)
+            asked = {"subject": subject + shard.own.start, "time": time, "step": step}
+            parts.append(pd.DataFrame(asked | {"start": np.where(time > end, np.nan, start), "period_end": end}))
+            return steps
+
+        steps, asked = timeline.each(of_shard), pd.concat(parts, ignore_index=True)
+        parts.clear()
         flow.keep(
             asked,
             "With a dated event" + " before the test date, or tested" * bool(np.isfinite(limits).any()),
             NO_EVENTS,
         )
-        asked["start"], asked["period_end"] = periods_at(periods, asked["subject"].to_numpy(), asked["time"].to_numpy())
-        asked["start"] = asked["start"].mask(asked["time"] > asked["period_end"])
         is_kept = np.ones(len(asked), bool)
         for name, reason, is_met in self.conditions(timeline, asked):
             is_kept &= np.asarray(is_met)
@@ -205,8 +212,12 @@ class OnsetTask(Task):
         steps = steps_until(timeline, items, subject, time)
         return steps, asked.assign(step=steps.offsets[1:] - 1)
 
-    def encode(self, timeline: Timeline, steps: Steps, asked: pd.DataFrame, targets: dict[str, Any]) -> Samples:
-        "The samples of `steps`, which predict where `asked`."
+    def encode(self, timeline: Timeline, steps: Any, asked: pd.DataFrame) -> Any:
+        "The `Samples` of `each` shard's `steps`, which predict where `asked`. They have no targets yet."
+        is_once = len(asked) == sum(len(own.subject) for _, own in timeline.beside(steps))
+        return timeline.each(lambda shard, own: self._encoded(shard, own, _within(asked, shard), is_once), steps)
+
+    def _encoded(self, timeline: Timeline, steps: Steps, asked: pd.DataFrame, is_once: bool) -> Samples:
         sequence, subject = owners(steps.offsets)[asked["step"]], asked["subject"].to_numpy()
         ids = (
             asked["subject_id"].array if "subject_id" in asked else pd.array(timeline.subject_ids, "str").take(subject)
@@ -221,10 +232,10 @@ class OnsetTask(Task):
             *inputs,
             times=steps.time,
         )
-        if len(about) == len(records):
-            return replace(records, targets=targets)
+        if is_once:
+            return records
         lengths = asked["step"].to_numpy() - steps.offsets[sequence] + 1
-        return SharedSamples(about, offsets_of(lengths), targets=targets, sequences=records, sequence=sequence)
+        return SharedSamples(about, offsets_of(lengths), sequences=records, sequence=sequence)
 
     def labelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "Samples to score the model on: at every visit, or at the times in `labels`."
@@ -238,9 +249,11 @@ class OnsetTask(Task):
             left_out.update(f"labels, as {reason}" for reason in asked["reason"] if reason)
             flow.restart(asked := asked[asked["reason"] == ""], "Asked about")
         onsets = first_onsets(timeline, self.diseases, self.labels)
-        steps, asked = _up_to_the_last(steps, self.at_risk(onsets, _followed(timeline, asked, limits, flow), flow))
+        asked = self.at_risk(onsets, _followed(timeline, asked, limits, flow), flow)
+        steps, asked = _up_to_the_last(timeline, steps, asked)
         self.missing(timeline, steps)
-        return Encoded(self.with_truth(timeline, steps, asked, onsets, left_out), steps.rows)
+        truth = self.truth(timeline, asked, onsets, left_out)
+        return Encoded(replace(self.encode(timeline, steps, asked), targets=truth), steps.rows)
 
     def at_risk(self, onsets: pd.DataFrame, asked: pd.DataFrame, flow: "Flow") -> pd.DataFrame:
         "The predictions that have some outcome still to come. There must be one."
@@ -249,18 +262,18 @@ class OnsetTask(Task):
         asked = asked[~(had_all <= asked["time"].to_numpy())]
         return flow.keep(asked, "At risk of an outcome", "the patient has had every outcome", must_remain=True)
 
-    def with_truth(
-        self, timeline: Timeline, steps: Steps, asked: pd.DataFrame, onsets: pd.DataFrame, left_out: Counter
-    ) -> Samples:
-        "The samples, with what followed each prediction."
+    def truth(self, timeline: Timeline, asked: pd.DataFrame, onsets: pd.DataFrame, left_out: Counter) -> dict[str, Any]:
+        "What followed each prediction."
         last = asked.groupby("subject")[["end", "period_end", "died"]].max()
         until = seen_until(last).reindex(onsets["subject"]).to_numpy()
-        timeline.ledger.use(onsets["row"].to_numpy()[onsets["time"].to_numpy() <= until])
-        deaths, is_unknown = timeline.deaths[last.index], np.isinf(last["period_end"]) & ~last["died"]
+        seen = onsets.loc[onsets["time"].to_numpy() <= until, ["subject", "row"]]
+        for shard in timeline.shards():
+            shard.ledger.use(_within(seen, shard)["row"].to_numpy())
+        deaths, is_unknown = timeline.outline.deaths[last.index], np.isinf(last["period_end"]) & ~last["died"]
         left_out["deaths with no date; those patients are censored"] += int(np.isinf(deaths).sum())
         left_out["deaths after the end of follow-up"] += int((np.isfinite(deaths) & ~last["died"]).sum())
         left_out[UNKNOWN_END] += int(is_unknown.sum())
-        return self.encode(timeline, steps, asked, onset_truth(onsets, asked, self.labels))
+        return onset_truth(onsets, asked, self.labels)
 
     def unlabelled(self, timeline: Timeline, labels: Any, left_out: Counter) -> Encoded:
         "A sample for each question. Its `onsets` say only what the patient has had."
@@ -270,7 +283,7 @@ class OnsetTask(Task):
             reasons = np.where(reasons == "", self.missing(timeline, steps), reasons)
         onsets = first_onsets(timeline, self.diseases, self.labels)
         had = onset_truth(onsets, asked.assign(time=asked["time"].fillna(-1e30), end=-np.inf, died=False), self.labels)
-        return Encoded(self.encode(timeline, steps, asked, had), steps.rows, reasons)
+        return Encoded(replace(self.encode(timeline, steps, asked), targets=had), steps.rows, reasons)
 
     def answers(
         self, model: Any, timeline: Timeline, labels: Any, asked: Encoded, wanted: Wanted
@@ -320,17 +333,31 @@ def _followed(timeline: Timeline, asked: pd.DataFrame, limits: np.ndarray, flow:
     return flow.keep(asked, "Followed afterwards", "there is no follow-up after it", must_remain=True)
 
 
-def _up_to_the_last(steps: Steps, asked: pd.DataFrame) -> tuple[Steps, pd.DataFrame]:
+def _within(table: pd.DataFrame, shard: Timeline) -> pd.DataFrame:
+    "The rows that a shard `holds`, with its numbers for their subjects."
+    if shard is shard.whole:
+        return table
+    own = table.iloc[shard.holds(table["subject"].to_numpy())]
+    return own.assign(subject=own["subject"] - shard.own.start)
+
+
+def _up_to_the_last(timeline: Timeline, steps: Any, asked: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
     "The samples that are asked, each as far as its last prediction, and `asked` with its steps numbered anew."
-    last = asked["step"].groupby(owners(steps.offsets)[asked["step"]]).max()
-    sample = last.index.to_numpy()
-    lengths = last.to_numpy() - steps.offsets[sample] + 1
-    kept, number = ranges(steps.offsets[sample], lengths), np.full(len(steps.time), -1, np.int32)
-    number[kept] = np.arange(len(kept))
-    is_seen, no_features = number[steps.step] >= 0, pd.DataFrame(index=range(len(sample)))
-    rows = steps.rows[is_seen], number[steps.step[is_seen]], steps.is_value[is_seen]
-    steps = Steps(steps.subject[sample], offsets_of(lengths), steps.time[kept], *rows, no_features)
-    return steps, asked.assign(step=number[asked["step"]]).reset_index(drop=True)
+    step = asked["step"].to_numpy(copy=True)
+
+    def of_shard(shard: Timeline, steps: Steps) -> Steps:
+        own = shard.holds(asked["subject"].to_numpy())
+        last = pd.Series(step[own]).groupby(owners(steps.offsets)[step[own]]).max()
+        sample = last.index.to_numpy()
+        lengths = last.to_numpy() - steps.offsets[sample] + 1
+        kept, number = ranges(steps.offsets[sample], lengths), np.full(len(steps.time), -1, np.int32)
+        number[kept] = np.arange(len(kept))
+        step[own] = number[step[own]]
+        is_seen, no_features = number[steps.step] >= 0, pd.DataFrame(index=range(len(sample)))
+        rows = steps.rows[is_seen], number[steps.step[is_seen]], steps.is_value[is_seen]
+        return Steps(steps.subject[sample], offsets_of(lengths), steps.time[kept], *rows, no_features)
+
+    return timeline.each(of_shard, steps), asked.assign(step=step).reset_index(drop=True)
 
 
 def _account_for_the_rest(timeline: Timeline, steps: Steps) -> None:
@@ -342,11 +369,12 @@ def _account_for_the_rest(timeline: Timeline, steps: Steps) -> None:
 def _fit_outcomes(
     task: OnsetTask, timeline: Timeline, diseases: dict[str, str], train: pd.DataFrame, chosen: bool, left_out: Counter
 ) -> None:
-    onsets = first_onsets(timeline, task.diseases, list(diseases))
     spans = train.groupby(["subject", "end", "died"], as_index=False)["time"].min().rename(columns={"time": "asked"})
-    pairs = onsets.merge(spans, on="subject")
-    is_case = (pairs["time"] > pairs["asked"]) & (pairs["time"] <= seen_until(pairs))
-    cases = pd.Series(np.bincount(pairs["outcome"][is_case], minlength=len(diseases)), list(diseases), int)
+    cases = pd.Series(0, list(diseases), int)
+    for onsets in onsets_in_parts(timeline, task.diseases, list(diseases)):
+        pairs = onsets.merge(spans, on="subject")
+        is_case = (pairs["time"] > pairs["asked"]) & (pairs["time"] <= seen_until(pairs))
+        cases += np.bincount(pairs["outcome"][is_case], minlength=len(diseases))
     fewest = 1 if chosen else MIN_CASES
     left_out[f"diseases that fewer than {fewest} training patients were seen to get"] += int((cases < fewest).sum())
     if task.diseases.lists and not cases.all():
@@ -364,21 +392,25 @@ def _fit_outcomes(
         )
 
 
-def _fit_gaps(
-    layout: Layout, timeline: Timeline, steps: Steps, asked: pd.DataFrame, is_train: np.ndarray
-) -> dict[str, float]:
+def _fit_gaps(layout: Layout, timeline: Timeline, steps: Any, asked: pd.DataFrame, trains: Any) -> dict[str, float]:
     "What the model needs, going by each patient's first prediction with any input: the one that lacks most."
-    sample, first_asked = owners(steps.offsets)[steps.step], asked.groupby("subject")["step"].min().to_numpy()
-    first_filled = np.full(len(is_train), len(steps.time))
-    np.minimum.at(first_filled, sample, steps.step)
-    seen = steps.step <= np.maximum(first_asked, first_filled)[sample]
-    early = steps._replace(rows=steps.rows[seen], step=steps.step[seen], is_value=steps.is_value[seen])
-    empty = float(f"{(first_asked < first_filled)[is_train].mean():.2g}")
-    gaps, has_history = fit_gaps(layout, timeline, early, is_train), is_train & (first_asked >= first_filled)
+    firsts = asked.groupby("subject", as_index=False)["step"].min()
+    is_empty = np.zeros(len(firsts), bool)
+
+    def of_shard(shard: Timeline, steps: Steps) -> Steps:
+        own, sample = shard.holds(firsts["subject"].to_numpy()), owners(steps.offsets)[steps.step]
+        first_asked, first_filled = firsts["step"].to_numpy()[own], np.full(len(steps.subject), len(steps.time))
+        np.minimum.at(first_filled, sample, steps.step)
+        is_empty[own], seen = first_asked < first_filled, steps.step <= np.maximum(first_asked, first_filled)[sample]
+        return steps._replace(rows=steps.rows[seen], step=steps.step[seen], is_value=steps.is_value[seen])
+
+    early, is_train = timeline.each(of_shard, steps), np.concatenate([own for _, own in timeline.beside(trains)])
+    gaps, has_history = fit_gaps(layout, timeline, early, trains), is_train & ~is_empty
     if has_history.sum() >= ENOUGH_SAMPLES:  # What is known on entry may be of other kinds than what comes later
-        on_entry = fit_gaps(layout, timeline, early, has_history)
+        chosen = timeline.each(lambda shard: has_history[shard.holds(firsts["subject"].to_numpy())])
+        on_entry = fit_gaps(layout, timeline, early, chosen)
         gaps = {name: max(share, on_entry[name]) for name, share in gaps.items() if name in on_entry}
-    return gaps | {EVENTS: empty}
+    return gaps | {EVENTS: float(f"{is_empty[is_train].mean():.2g}")}
 
 # %% ../../../nbs/data/onset/task.ipynb #99fa019e
 def _new_task(timeline: Timeline, index: Any, min_age: float | None, washout: str | None, rule: SplitRule) -> OnsetTask:
@@ -406,13 +438,12 @@ def onset_cohort(
 ) -> Cohort:
     "Samples for predicting first onsets and death, with everything fitted on the training patients."
     horizon_days(horizon)
-    events = read_events(events, kinds=kinds_among(events, outcome_kinds(notes=False)))
     earlier, rule = None if like is None else getattr(like, "cohort", like).task, split or SplitRule()
     spell = (lambda names: earlier.spell(one_spelling(names))) if earlier else one_spelling
-    timeline, left_out = Timeline(events, spell), Counter[str]()
+    timeline, left_out = timeline_to_train(events, outcome_kinds(notes=False), spell), Counter[str]()
     facts = facts_in_visits(timeline, SplitRule().assign(*patients_of(timeline, SplitRule())) == "train")
     timeline.take_as_facts(facts)
-    date_by_visit(timeline)
+    timeline.change(date_by_visit)
     task = _new_task(
         timeline, index, min_age, washout, replace(rule, version=earlier.split_rule.version) if earlier else rule
     )
@@ -423,28 +454,33 @@ def onset_cohort(
     if task.split_rule.test_from:
         cut_offs = np.nan_to_num(task.split_rule.cut_off - real_time_offsets(timeline)[1, :-1], nan=-np.inf)
         limits = np.where(splits == "test", np.inf, cut_offs)
-        timeline.ledger.leave(
-            timeline.time >= limits[timeline.subject], "rows of earlier patients from the test date on"
-        )
+        for shard in timeline.shards():
+            is_late = shard.time >= limits[shard.own][shard.subject]
+            shard.ledger.leave(is_late, "rows of earlier patients from the test date on")
     task.diseases, described = define_diseases(timeline, is_train, codes, group, left_out)
     steps, asked = task.visits(timeline, limits, flow := Flow(timeline, left_out))
     asked = _followed(timeline, asked, limits, flow)
     _fit_outcomes(task, timeline, described, asked[is_train[asked["subject"]]], codes is not None, left_out)
     onsets = first_onsets(timeline, task.diseases, task.labels)
     onsets = onsets[onsets["time"] < limits[onsets["subject"]]]
-    steps, asked = _up_to_the_last(steps, task.at_risk(onsets, asked, flow))
+    steps, asked = _up_to_the_last(timeline, steps, task.at_risk(onsets, asked, flow))
 
-    is_train, hidden = is_train[steps.subject], partial(late_facts, billed=True)
-    timeline.ledger.leave(hidden(timeline), "rows without a time that may tell of a later disease or death")
-    task.layout = Layout.fit(timeline, steps, is_train, hidden=hidden)
-    task.gaps = _fit_gaps(task.layout, timeline, steps, asked, is_train)
+    trains, hidden = (
+        timeline.each(lambda shard, own: is_train[shard.own][own.subject], steps),
+        partial(late_facts, billed=True),
+    )
+    for shard in timeline.shards():
+        shard.ledger.leave(hidden(shard), "rows without a time that may tell of a later disease or death")
+    task.layout = Layout.fit(timeline, steps, trains, hidden=hidden)
+    task.gaps = _fit_gaps(task.layout, timeline, steps, asked, trains)
     task.layout.codes = list(dict.fromkeys(task.layout.codes + (earlier.layout.codes if earlier else [])))
-    training_rows = steps.rows[is_train[owners(steps.offsets)][steps.step]]
-    samples = task.with_truth(timeline, steps, asked, onsets, left_out)
-    splits = splits[asked["subject"]]
+    training_rows = timeline.each(lambda _, own, chosen: own.rows_of(chosen), steps, trains)
+    targets, subjects = task.truth(timeline, asked, onsets, left_out), asked["subject"].to_numpy()
+    samples = task.encode(timeline, steps, asked)
     del steps, asked, onsets
-    cohort = Cohort.divide(task, samples, splits, left_out, timeline, training_rows)
-    del samples
+    answers = Answers(subjects, splits[subjects], targets)
+    cohort = Cohort.divide(task, answers.shares(timeline, samples), left_out, timeline, training_rows)
+    del samples, targets, answers
     task.descriptions |= {label: text for label in task.labels if (text := (described | {DEATH: "Death"})[label])}
     truth, cohort.flow = cohort["train"].targets["onsets"], flow.steps
     truth = truth[:: truth.nnz // 2_000_000 + 1]  # Of a large cohort, evenly spread rows

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import doctorai as dai
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.onset.task import onset_cohort
-from doctorai.data.outcomes import outcome_cohort, outcome_kinds
+from doctorai.data.outcome_task import outcome_kinds
+from doctorai.data.outcomes import outcome_cohort
 from doctorai.data.questions.stays import READY_TASKS
 from doctorai.data.storage import fingerprint
 from doctorai.sources.read import kinds_among

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..data.batches.padding import with_padded_form
 from ..data.batches.samples import Batch, Samples
-from ..data.cohort import Task
+from ..data.task import Task
 from ..data.vocabulary import offsets_of, owners
 from .methods import Attribution, attribution_of, inputs_of, names_of
 from ..models.hazards import Hazards

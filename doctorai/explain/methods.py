@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.special import expit, log_expit, logsumexp
 
 from ..data.batches.samples import Batch, Samples
-from ..data.cohort import Task
 from ..data.layout import Layout
+from ..data.task import Task
 from ..data.vocabulary import offsets_of, owners
 from ..errors import InputError
 from .naming import category_inputs

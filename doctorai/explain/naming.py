@@ -8,8 +8,8 @@ __all__ = ['category_inputs', 'by_category', 'named_inputs']
 # %% ../../nbs/explain/naming.ipynb #d09b4c04
 import pandas as pd
 
-from ..data.cohort import Task
 from ..data.table.columns import YES_NO
+from ..data.task import Task
 from ..evaluation.wording import attribute_text
 
 # %% ../../nbs/explain/naming.ipynb #6348c675

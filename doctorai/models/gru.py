@@ -16,7 +16,7 @@ from torch.autograd.function import once_differentiable
 from torch.func import functional_call
 from torch.nn.utils.rnn import PackedSequence
 
-from ..data.cohort import Task
+from ..data.task import Task
 from .dropout import LockedDropout, check_probability, dropout_mask
 from .network import Architecture, Encoder
 

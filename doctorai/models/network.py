@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.batches.samples import Samples
-from ..data.cohort import Task
+from ..data.task import Task
 from ..errors import InputError
 from .dropout import LockedDropout
 from .embedding import StepEmbedding

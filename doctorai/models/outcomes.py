@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ..data.batches.sampler import ordered_batches
 from ..data.batches.samples import Samples
 from ..data.layout import Layout
-from ..data.outcomes import OutcomeTask
+from ..data.outcome_task import OutcomeTask
 from ..errors import InputError
 from .embedding import Axes, Scaler, fact_names
 from .losses import ClassLoss, LabelLoss, Loss, NumberLoss

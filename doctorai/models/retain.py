@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..data.cohort import Task
 from ..data.layout import MAX_STEPS
+from ..data.task import Task
 from ..errors import InputError
 from .gru import WeightDropGRU
 from .network import Architecture, Encoder, Network, head_of

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.cohort import Task
+from ..data.task import Task
 from ..errors import InputError
 from .dropout import dropout_mask
 from .network import Architecture, Encoder, head_of

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.cohort import Task
 from ..data.events.timeline import MIN_GAP
 from ..data.layout import Layout
+from ..data.task import Task
 from ..errors import InputError
 from ..models.dropout import check_probability, dropout_mask
 from ..models.embedding import Axes

@@ -17,8 +17,9 @@ import pandas as pd
 from scipy.sparse import csr_array, issparse, vstack
 
 from ..data.batches.samples import Samples
-from ..data.cohort import Cohort, Task
+from ..data.cohort import Cohort
 from ..data.events.timeline import DAY, time_column
+from ..data.task import Task
 from ..data.vocabulary import owners
 from ..evaluation.wording import SMALL_CELL, attribute_text
 from ..explain.naming import category_inputs

@@ -13,7 +13,8 @@ from typing import Any, cast
 
 import pandas as pd
 
-from ..data.cohort import Cohort, Task
+from ..data.cohort import Cohort
+from ..data.task import Task
 from ..evaluation.assessment import Assessment
 from ..evaluation.wording import SMALL_CELL, number_text
 from ..explain.importance import feature_counts

@@ -15,7 +15,8 @@ from scipy.optimize import minimize
 
 from ..cores import in_threads
 from ..data.batches.samples import Batch
-from ..data.cohort import Cohort, Task
+from ..data.cohort import Cohort
+from ..data.task import Task
 from ..errors import InputError
 from ..evaluation.predictions import chunk_rows
 from .distributed import world_size

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..data.batches.records import SHOWN_ROWS, Records
 from ..data.batches.samples import Samples, batches_of
-from ..data.cohort import Cohort, Task
+from ..data.cohort import Cohort
+from ..data.task import Task
 from ..errors import InputError
 from ..evaluation.calibration.calibrators import Calibrator, choose_threshold, fit_calibrator
 from ..evaluation.drift.checks import Profile

@@ -15,7 +15,8 @@ import safetensors.numpy
 from scipy.sparse import csr_matrix, hstack
 from scipy.special import expit, ndtri
 
-from ..data.cohort import Cohort, Task
+from ..data.cohort import Cohort
+from ..data.task import Task
 from ..errors import InputError, refuse_unknown
 from .learner import CohortLearner
 from .linear.families import margins

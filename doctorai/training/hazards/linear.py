@@ -17,7 +17,8 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_matrix, hstack
 
 from ...data.batches.samples import Batch, Samples
-from ...data.cohort import Cohort, Task
+from ...data.cohort import Cohort
+from ...data.task import Task
 from ...errors import InputError
 from ...targets.hazards import MOST_SCORE, Question
 from ..features import feature_table

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 
 from ...data.batches.samples import Batch, Samples
-from ...data.cohort import Task
+from ...data.task import Task
 from ...evaluation.predictions import chunk_rows
 from ...targets.hazards import MOST_SCORE, Question, base_rates, exposure, rates_of
 from ..features import all_features, feature_table, features_of

@@ -19,7 +19,8 @@ import safetensors.numpy
 from scipy.sparse import csr_matrix
 
 from ...data.batches.samples import Batch, Samples
-from ...data.cohort import Cohort, Task
+from ...data.cohort import Cohort
+from ...data.task import Task
 from ...errors import InputError, refuse_unknown
 from ..features import all_features, feature_table, features_of
 from ..hazards.linear import COUNTS

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ...data.batches.padding import with_padded_form
 from ...data.batches.samples import Batch
-from ...data.cohort import Task
+from ...data.task import Task
 from ...errors import InputError
 from ...models.hazards import Hazards
 from ...models.network import Architecture, SavableNetwork, head_of

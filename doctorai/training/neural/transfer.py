@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...data.cohort import Cohort, Task
+from ...data.cohort import Cohort
 from ...data.splits import SplitRule
+from ...data.task import Task
 from ...data.vocabulary import look_up
 from ...errors import InputError, examples
 from ...models.embedding import Axes

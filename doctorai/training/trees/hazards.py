@@ -15,7 +15,7 @@ import xgboost as xgb
 from scipy.sparse import csr_matrix
 
 from ...data.batches.samples import Samples
-from ...data.cohort import Task
+from ...data.task import Task
 from ..hazards.proportional import Followed, ProportionalHazards, rates_in, weighted
 from ..predictor import State
 from .learner import TreeLearner

@@ -28,7 +28,8 @@ from xgboost.tracker import RabitTracker
 
 from ...cores import allowed_cores, in_threads
 from ...data.batches.samples import Samples, batches_of
-from ...data.cohort import Cohort, Task
+from ...data.cohort import Cohort
+from ...data.task import Task
 from ...errors import InputError, examples
 from ...evaluation.metrics.figures import headline_names, metric
 from ..distributed import from_every_rank, from_first_rank, on_one_machine, rank, share_of, world_size

@@ -20,7 +20,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from ...data.batches.samples import Batch
-from ...data.cohort import Task
+from ...data.task import Task
 from ...data.vocabulary import offsets_of, owners
 from ...errors import InputError, examples
 from ...evaluation.predictions import chunk_rows

@@ -231,3 +231,16 @@ def test_the_demo_trains_beside_apache(shared_data, tmp_path, capsys):
     doctorai("train", shared_data / "eicu-demo", *options.split(), "--out", tmp_path / "m")
     assert "apache_iva_risk" in capsys.readouterr().out.lower()
     assert not [code for code in dai.load_model(tmp_path / "m").task.layout.known_codes if "APACHE" in code]
+
+
+def test_temperatures_are_read_in_either_scale(folder):
+    unit = pd.read_csv(next(folder.glob("patient*"))).patientunitstayid[0]
+    file = next(folder.glob("vital[pP]eriodic*"))
+    rows = pd.DataFrame(
+        {"patientunitstayid": unit, "observationoffset": [101, 102, 103], "temperature": [38, 104, 986]}
+    )
+    rows.reindex(columns=pd.read_csv(file).columns).to_csv(file, index=False)
+    events = dai.read_events(folder, kinds="measurements")
+    found = events[(events.code == "VITAL//temperature") & (events.time > NOON + pd.Timedelta("100min"))]
+    assert sorted(found.numeric_value) == pytest.approx([38, 40])
+    assert [n for why, n in events.attrs["left_out"].items() if "impossible value of VITAL//temperature" in why] == [1]

@@ -7,6 +7,7 @@ import random
 import shutil
 import uuid
 from base64 import b64encode
+from collections import Counter
 from urllib.parse import quote
 
 import pandas as pd
@@ -14,6 +15,8 @@ import pytest
 
 import doctorai as dai
 from doctorai.cli import main
+from doctorai.data.events.timeline import Timeline
+from doctorai.data.questions.stays import hospital_stays, known_outcomes, starts_in_icu
 from doctorai.errors import InputError
 from doctorai.sources.cells.conventions import Conventions
 from doctorai.sources.fhir import export
@@ -21,6 +24,7 @@ from doctorai.sources.read import available_kinds, read_events
 
 ICD, LOINC, SNOMED = "http://hl7.org/fhir/sid/icd-10-cm", "http://loinc.org", "http://snomed.info/sct"
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
+ASSERTED = "http://hl7.org/fhir/StructureDefinition/condition-assertedDate"
 START, END = "2021-03-01T08:00:00Z", "2021-03-05T12:00:00Z"
 ANN = {"resourceType": "Patient", "id": "ann", "gender": "female", "birthDate": "1950-03-01"}
 IN_STAY = {"encounter": {"reference": "Encounter/stay"}}
@@ -228,6 +232,98 @@ def test_the_latest_version_is_read(read, order):
     assert reasons(events)["deleted"] == reasons(events)["its status is entered-in-error"] == 1
 
 
+EARLY, LATE, LOADED = "2021-03-01T09:00:00Z", "2021-03-04T10:00:00Z", "2024-01-01T03:00:00Z"
+
+
+def result(value, status="final", updated=None, **elements):
+    about = {"valueInteger": value, "status": status, "issued": EARLY, "meta": {"lastUpdated": updated}}
+    return observation(**about | IN_STAY | elements)
+
+
+def values(events):
+    found = events.dropna(subset="numeric_value")
+    return sorted(zip(found.time.dt.day, found.numeric_value, strict=True))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "versions, expected",
+    [
+        ([result(1, "final", LATE)], [(1, 1)]),
+        ([result(9, "amended", LATE)], [(4, 9)]),
+        ([result(9, "corrected", LATE, issued=None)], [(4, 9)]),
+        ([result(9, "corrected", issued=None)], [(5, 9)]),
+        ([result(9, "corrected", issued=LATE)], [(4, 9)]),
+        ([result(9, "amended", LOADED)], [(5, 9)]),
+        ([result(1, "final", LOADED)], [(1, 1)]),
+        ([result(1, "final", EARLY), result(9, "amended", LATE)], [(1, 1), (4, 9)]),
+        ([result(1, "preliminary", EARLY), result(9, "final", LATE)], [(1, 1), (4, 9)]),
+        ([result(1), result(9, "amended", issued=LATE)], [(1, 1), (4, 9)]),
+        ([result(1, "final", LOADED), result(9, "amended", LOADED)], [(1, 1), (5, 9)]),
+        ([result(1, "final", EARLY), result(1, "final", EARLY), result(1, "amended", LATE)], [(1, 1)]),
+        ([result(1, "final", EARLY), result(2, "amended", START.replace("01T", "02T")), result(1, "amended", LATE)],
+         [(1, 1), (2, 2), (4, 1)]),
+        ([result(1, "final", EARLY), result(1, "entered-in-error", LATE)], []),
+        ([result(1, "entered-in-error", EARLY), result(9, "amended", LATE)], [(4, 9)]),
+    ],
+)  # fmt: skip
+def test_each_version_of_a_result_counts_from_when_it_was_known(read, versions, expected, order):
+    assert values(read(encounter(meta={"lastUpdated": LOADED}), *versions[::order])) == expected
+
+
+def test_an_amended_note_waits_and_a_load_dates_no_condition(read):
+    events = read(
+        encounter(meta={"lastUpdated": LOADED}),
+        document(attached("Addendum"), docStatus="amended", meta={"lastUpdated": LATE}),
+        condition(onsetDateTime="2009", meta={"lastUpdated": LOADED}),
+    )
+    assert [time for _, time in times(events, ("DIAG", "NOTE"))] == ["2009-12-31 23:59", "2021-03-04 10:00"]
+
+
+def test_a_test_that_was_often_overwritten_waits_for_everybody(read):
+    def stay(n):
+        lactate = result(9, "amended", LATE) if n < 30 else result(1, "final", EARLY)
+        sodium = result(140, "amended" if n == 0 else "final", LATE if n == 0 else EARLY, id_="s", code="2-2")
+        resources = encounter(meta={"lastUpdated": LATE}), lactate, sodium
+        return [each | {"subject": {"reference": f"Patient/{n}"}} for each in resources]
+
+    events = read(*(each for n in range(100) for each in stay(n)))
+    assert values(events) == [(1, 140)] * 99 + [(4, 140)] + [(5, 1)] * 70 + [(5, 9)] * 30
+    assert values(read(*stay(50), conventions=Conventions.of(events))) == [(1, 140), (5, 1)]
+
+
+@pytest.mark.parametrize(
+    "disposition, facts, ending",
+    [
+        ({"text": "Morgue"}, {}, "//DIED"),
+        ({"text": "Organ Donor"}, {"deceasedBoolean": True}, "//DIED"),
+        (coded("20", "urn:local"), {"deceasedBoolean": True}, "//DIED"),
+        (coded("20", "urn:local"), {"deceasedBoolean": False}, ""),
+        (coded("20", "urn:local"), {}, "//UNKNOWN OUTCOME"),
+        ({"text": "Other"}, {"deceasedBoolean": True}, "//UNKNOWN OUTCOME"),
+        (None, {"deceasedDateTime": "2021-03"}, "//UNKNOWN OUTCOME"),
+        ({"text": "Home"}, {"deceasedBoolean": True}, ""),
+    ],
+)
+def test_an_undated_death_is_no_survival(read, disposition, facts, ending):
+    earlier = encounter("earlier", start="2020-01-01T08:00:00Z", end="2020-01-09T08:00:00Z")
+    events = read(earlier, encounter(hospitalization={"dischargeDisposition": disposition}), patient=ANN | facts)
+    assert [code for code, _ in times(events, "HOSPITAL_D")] == ["HOSPITAL_DISCHARGE", f"HOSPITAL_DISCHARGE{ending}"]
+    timeline, is_unknown = Timeline(events), "UNKNOWN" in ending
+    for task, lost in [("mortality", is_unknown), ("los-3", 0)]:
+        left_out = Counter()
+        assert len(known_outcomes(hospital_stays(timeline), task, left_out)) == 2 - lost == 2 - left_out.total()
+    summary = str(dai.describe_events(events))
+    assert ("Dated deaths" in summary) == ("deceasedDateTime" in facts)
+    assert ("Deaths without a date: 1." in summary) == facts.get("deceasedBoolean", False)
+
+
+def test_an_unknown_class_is_named(read):
+    events = read(encounter() | {"class": {"code": "3", "display": "Hospital Encounter"}})
+    with pytest.raises(InputError, match=r"class 'Hospital Encounter' is not known.*set its class\.code to IMP"):
+        starts_in_icu(Timeline(events), "mortality")
+
+
 def test_a_merged_patient_is_one_subject(read):
     old = ANN | {"id": "old", "link": [{"type": "replaced-by", "other": {"reference": "Patient/ann"}}]}
     events = read(old, condition(patient="old", recordedDate=START))
@@ -270,6 +366,13 @@ def test_a_subject_that_is_no_patient_or_unclear_is_counted(read):
         ({"recordedDate": "2020-06-01", "encounter": {"reference": "Encounter/gone"}}, "2020-06-01 23:59"),
         ({"onsetDateTime": "2009", "encounter": {"reference": "Encounter/gone"}}, "dated by an encounter that is not"),
         ({"recordedDate": "9999-12-31"}, "a stand-in date"),
+        ({"onsetDateTime": "2009", "meta": {"lastUpdated": "2020-06-01T10:00:00Z"}}, "2020-06-01 10:00"),
+        (
+            {"onsetDateTime": "2009", "extension": [{"url": ASSERTED, "valueDateTime": "2020-06-01"}]},
+            "2020-06-01 23:59",
+        ),
+        ({"verificationStatus": {"text": "Entered in Error"}, **IN_STAY}, "its status is entered-in-error"),
+        ({"verificationStatus": coded("differential", None), **IN_STAY}, "its status is differential"),
         ({"onsetAge": {"value": 40}}, "no time"),
         ({"verificationStatus": coded("refuted", None), **IN_STAY}, "its status is refuted"),
         ({"modifierExtension": [{"url": "negated"}], **IN_STAY}, "a modifier extension"),
@@ -316,7 +419,7 @@ def test_zones_and_midnights(read):
         (coded("X7", "https://example.org"), "2021-03-05", True),
         (None, "2021-03-05", True),
         (None, "2021-03-06", False),
-        (None, "2021-03", False),
+        (None, "2021-04", False),
     ],
 )
 def test_the_discharges_own_mark_decides_a_death(read, disposition, death, died):
@@ -444,6 +547,18 @@ def test_drugs_by_concept_reference_and_contained(read):
             "VITAL//temperature",
             40,
         ),
+        ({"code": {"text": "Discharge Disposition"}, "valueString": "20"}, None, None),
+        ({"code": {"text": "Patient status"}, "valueString": "Expired"}, None, None),
+        ({"code": {"text": "Expired tidal volume"}, "valueInteger": 4}, "LAB//Expired tidal volume//UNK", 4),
+        ({"code": coded("8716-3", LOINC) | {"text": "Pulse"}, "valueInteger": 88}, "LAB//Pulse//UNK", 88),
+        *(
+            (
+                {"code": {"coding": first["coding"] + coded("8867-4", LOINC)["coding"]}, "valueInteger": 88},
+                "LAB//LOINC//8867-4//UNK",
+                88,
+            )
+            for first in (coded("8716-3", LOINC), coded("9-9", LOINC, "Heart panel"))
+        ),
         ({"valueDateTime": "2030-01-01"}, None, None),
         ({"valueString": "prose " * 20}, None, None),
         ({"valueInteger": 1, "status": "entered-in-error"}, None, None),
@@ -490,7 +605,9 @@ def test_notes_are_decoded_and_read_once(read):
 
 
 @pytest.mark.parametrize(
-    "about", [{"code": "18842-5"}, {"description": "Discharge letter"}, {"category": [coded("11490-0")]}]
+    "about",
+    [{"code": "18842-5"}, {"description": "Discharge letter"}, {"category": [coded("11490-0")]}]
+    + [{"type": {"text": name}} for name in ("Death Summary", "D/C Summary", "DC_SUMM", "Expiration note")],
 )
 @pytest.mark.parametrize("linked", [True, False])
 def test_a_discharge_summary_waits_for_the_discharge(read, about, linked):

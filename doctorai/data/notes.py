@@ -28,12 +28,15 @@ from .questions.windows import ranges_within, rows_before
 from .vocabulary import count_patients, look_up, most_widespread, offsets_of, ranges
 from ..errors import InputError, examples
 from ..sources.read import read_events
-from ..sources.schema import HOSPITAL_DISCHARGE, MEDICATION
+from ..sources.schema import HOSPITAL_DISCHARGE, MEDICATION, SUMMARY_CODES, SUMMARY_NAMES
 from ..sources.tables import find_files, open_table
 
 # %% ../../nbs/data/notes.ipynb #6aa45002
-_SUMMARY_CODE = r"(?i)discharge|(?:^|//)(?:DS|18842-5)$"  # The last is LOINC's
-_SUMMARY_HEADING = r"(?i)^[^\n]{0,30}discharge\s+(?:summary|letter|note)|^\W*admission date:[^\n]*discharge date:"
+_SUMMARY_CODE = rf"(?i){SUMMARY_NAMES}|(?:^|//)(?:{SUMMARY_CODES})$"
+_SUMMARY_HEADING = (
+    r"(?i)^\s*[^\n]{0,30}(?:discharge|\b(?:death|deceased|expiration|d/?c|disch\.?))\s+(?:summary|letter|note)"
+    r"|^\W*admission date:[^\n]*(?:discharge date|date of death):"
+)
 
 
 def _summaries(timeline: Timeline) -> np.ndarray:

@@ -6,7 +6,7 @@
 __all__ = ['SPLITS', 'SPLIT_TYPE', 'DIAGNOSIS', 'PROCEDURE', 'MEDICATION', 'HOSPITAL', 'PRIMARY', 'BIRTH', 'DEATH',
            'HOSPITAL_ADMISSION', 'HOSPITAL_DISCHARGE', 'ICU_ADMISSION', 'ICU_DISCHARGE', 'ANCHOR', 'OBSERVATION_START',
            'OBSERVATION_END', 'SEPSIS_ONSET', 'UNLABELLED_END', 'BOOKKEEPING', 'WITHHELD', 'RESERVED', 'READMITTED',
-           'DIED_IN_HOSPITAL', 'code_kinds']
+           'DIED_IN_HOSPITAL', 'OUTCOME_UNKNOWN', 'STAY_REMEDY', 'SUMMARY_NAMES', 'SUMMARY_CODES', 'code_kinds']
 
 # %% ../../nbs/sources/schema.ipynb #1ab5e532
 import pandas as pd
@@ -41,6 +41,19 @@ RESERVED = (
 )
 READMITTED = f"{WITHHELD}//READMITTED//"  # Followed by `<30`, `>30`, `NO` or `NOT AT RISK`
 DIED_IN_HOSPITAL = f"{HOSPITAL_DISCHARGE}//DIED"
+OUTCOME_UNKNOWN = f"{HOSPITAL_DISCHARGE}//UNKNOWN OUTCOME"  # The stay ended, perhaps in death
+STAY_REMEDY = "if it is a hospital stay, set its class.code to IMP"  # Ends a reason in the account
+
+# %% ../../nbs/sources/schema.ipynb #de33c55e
+SUMMARY_NAMES = (
+    r"discharge|(?:\b|_)(?:death|deceased|expiration|expired|demise|autopsy|post.?mortem|pronouncement|epicrisis)(?:\b|_)"
+    r"|(?:\b|_)(?:d[/.]?c|dis|disch|dsch|death|final|hospital|stay)[\W_]*(?:summ|sum\b)"
+    r"|(?:\b|_)(?:d[/.]?c|disch|death)[\W_]*(?:note|letter|instr)|hospital.course"
+)
+SUMMARY_CODES = (
+    "DS|18842-5|11490-0|28574-2|28655-9|29761-4|34105-7|34106-5|34745-0|57058-0|59258-4|59259-2|47046-8|64297-5"
+    "|18743-5|373942005"
+)
 
 # %% ../../nbs/sources/schema.ipynb #5d949458
 def code_kinds(codes: pd.Index) -> pd.Index:

@@ -60,11 +60,15 @@ class EventSummary:
     subjects: dict[str, str | None] = field(default_factory=dict)  # Each subject's split, if given
     period: tuple[pd.Timestamp, pd.Timestamp] | None = None  # Births aside; None without dates
     saved_as: str | None = None  # The prepared file's name
+    undated_deaths: int = 0
 
     def add(self, events: pd.DataFrame) -> None:
         "Count a further chunk of the table."
         codes, subjects = _counts(events["code"]), events["subject_id"]
         self.codes.update(dict(zip(codes.index.tolist(), codes.tolist(), strict=True)))
+        if DEATH in codes.index:
+            when = events["time" if "time" in events else "visit_order"]
+            self.undated_deaths += int(when[events["code"] == DEATH].isna().sum())
         for split in SPLITS if "split" in events else [None]:
             found = _counts(subjects[events["split"] == split] if split else subjects)
             self.subjects.update(dict.fromkeys(found.index.tolist(), split))
@@ -99,7 +103,8 @@ class EventSummary:
             "Hospital stays": table["events"].get(HOSPITAL_ADMISSION),
             "ICU stays": table["events"].get(ICU_ADMISSION),
             "Deaths in hospital": self.codes[DIED_IN_HOSPITAL],
-            "Dated deaths": table["events"].get(DEATH),
+            "Dated deaths": table["events"].get(DEATH, 0) - self.undated_deaths,
+            "Deaths without a date": self.undated_deaths,
         }
         lines += [" ".join(f"{name}: {count:,}." for name, count in stays.items() if count)] * any(stays.values())
         table = table.drop(index=list(RESERVED), errors="ignore")

@@ -18,6 +18,7 @@ from ..data.events.timeline import Timeline
 from ..data.splits import Patients, SplitRule
 from ..errors import InputError, options_of
 from ..evaluation.assessment import Assessment
+from ..sources.ids import subject_noun
 from ..training.model import Model
 from ..training.saving import model_of
 from .inputs import read_for
@@ -85,11 +86,12 @@ def scored_cohort(model: Model, events: Any, labels: Any, split: str | None) -> 
     split = split or "test"
     is_scored = splits[patients.position(samples.about["subject_id"])] == split
     others = samples.about["subject_id"][~is_scored].nunique()
+    noun = subject_noun(ids)
     if not is_scored.any():
         remedy = "pass --split all if they are all new to the model" if others else "check the events' times"
-        raise InputError(f"None of the {len(ids):,} patients is a {split} patient with an answer to score; {remedy}.")
+        raise InputError(f"None of the {len(ids):,} {noun}s is a {split} {noun} with an answer to score; {remedy}.")
     reason = "who may have shaped the model (if none did, pass --split all)" if split == "test" else "of other splits"
-    left_out[f"patients {reason}"] += others
+    left_out[f"{noun}s {'of patients ' * (noun != 'patient' and split == 'test')}{reason}"] += others
     is_theirs = np.isin(timeline.subject, timeline.find(ids[splits == split]))
     timeline.ledger.drop(~is_theirs, "rows of patients who are not scored")
     cohort = Cohort.of(model.task, {split: samples.take(np.flatnonzero(is_scored))}, left_out, timeline, labels)

@@ -18,6 +18,7 @@ from ..data.onset.diseases import names_a_file
 from ..errors import InputError
 from ..files import refuse_to_lose, written_whole
 from ..report.exports import as_text
+from ..sources.ids import subject_noun
 from ..training.model import DriftWarning
 from ..training.saving import load_model
 from .inputs import read_for
@@ -91,7 +92,8 @@ def predict_to_file(
     synthetic = " by a model of synthetic patients" * model.about.get("synthetic", False)
     has_none = table["reason"].notna() if "reason" in table else pd.Series(False, table.index)
     patients, rows = table["subject_id"][~has_none].nunique(), int(has_none.sum())
-    log(f"Saved predictions for {patients:,} patient{'s' * (patients != 1)}{synthetic} in {out}")
+    noun = subject_noun(table["subject_id"].unique())
+    log(f"Saved predictions for {patients:,} {noun}{'s' * (patients != 1)}{synthetic} in {out}")
     if rows and meds:
         for reason, count in table["reason"].value_counts().items():
             log(f"Not in the file, so not scored: {count:,} of {len(table):,} rows, which have no answer ({reason}).")

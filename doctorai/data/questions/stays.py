@@ -25,8 +25,10 @@ from doctorai.sources.schema import (
     HOSPITAL_DISCHARGE,
     ICU_ADMISSION,
     ICU_DISCHARGE,
+    OUTCOME_UNKNOWN,
     PRIMARY,
     SEPSIS_ONSET,
+    STAY_REMEDY,
 )
 
 # %% ../../../nbs/data/questions/stays.ipynb #b38eaace
@@ -41,21 +43,26 @@ READY_TASKS = {
 GAP, READMISSION_PERIOD, SECOND = DAY / 4, 30 * DAY, 1e6
 
 # %% ../../../nbs/data/questions/stays.ipynb #dc93c5d3
+_ENDINGS = ["died", "left_alive", "may_have_died"]
+
+
 def _marks(timeline: Timeline, kind: str) -> pd.DataFrame:
     rows, is_death = np.flatnonzero(timeline.is_kind(kind)), timeline.code_names == DIED_IN_HOSPITAL
     says_where = np.array(["//" in name and "//UNK" not in name.upper() for name in timeline.code_names], bool)
+    in_doubt = timeline.code_names == OUTCOME_UNKNOWN
     marks = {
         "subject": timeline.subject[rows].astype(int),
         "visit": np.full(len(rows), -1) if timeline.visit is None else timeline.visit[rows].astype(int),
         "time": timeline.time[rows],
         "died": is_death[timeline.code[rows]],
-        "left_alive": (~is_death & (says_where | is_death.any()))[timeline.code[rows]],
+        "left_alive": (~is_death & ~in_doubt & (says_where | is_death.any()))[timeline.code[rows]],
+        "may_have_died": in_doubt[timeline.code[rows]],
     }
     return pd.DataFrame(marks).groupby(["time", "subject", "visit"], dropna=False, as_index=False).max()
 
 
 def _paired(timeline: Timeline, admission: str, discharge: str) -> pd.DataFrame:
-    starts = _marks(timeline, admission).dropna().drop(columns=["died", "left_alive"]).rename(columns={"time": "start"})
+    starts = _marks(timeline, admission).dropna().drop(columns=_ENDINGS).rename(columns={"time": "start"})
     ends = _marks(timeline, discharge).fillna({"time": np.inf}).rename(columns={"time": "end"})
     stays = pd.merge_asof(starts, ends, left_on="start", right_on="end", by=["subject", "visit"], direction="forward")
     # With no id to go by, a discharge belongs to the last admission before it.
@@ -76,7 +83,7 @@ def hospital_stays(timeline: Timeline) -> pd.DataFrame:
 
 def icu_stays(timeline: Timeline) -> pd.DataFrame:
     "Likewise for ICU stays, with the `hospital_start` and `hospital_end` of the stay that each is part of."
-    stays = _paired(timeline, ICU_ADMISSION, ICU_DISCHARGE).drop(columns=["died", "left_alive"])
+    stays = _paired(timeline, ICU_ADMISSION, ICU_DISCHARGE).drop(columns=_ENDINGS)
     around = hospital_stays(timeline).rename(columns={"start": "hospital_start", "end": "hospital_end"})
     keys = {"left_on": "start", "right_on": "hospital_start"}
     has_id = stays["visit"] >= 0  # Then the ICU stay may even be timed a little before its admission
@@ -100,7 +107,12 @@ def starts_in_icu(timeline: Timeline, task: str) -> bool:
     needs += [] if in_icu and task.startswith("los") else [HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE]
     needs = [SEPSIS_ONSET, ICU_ADMISSION if in_icu else HOSPITAL_ADMISSION] if task == "sepsis" else needs
     if missing := [code for code in needs if code not in timed]:
-        raise InputError(f"Task {task} needs dated {missing[0]} events and there are none; give a label table instead.")
+        lost = Counter({why: n for why, n in timeline.events.attrs.get("left_out", {}).items() if STAY_REMEDY in why})
+        remedy = "give a label table instead"
+        if lost and missing[0] == HOSPITAL_ADMISSION:
+            [(why, count)] = lost.most_common(1)
+            remedy = f"{count:,} rows were left out as {why}"
+        raise InputError(f"Task {task} needs dated {missing[0]} events and there are none; {remedy}.")
     return in_icu
 
 # %% ../../../nbs/data/questions/stays.ipynb #056d2243
@@ -165,10 +177,15 @@ def without(stays: pd.DataFrame, unwanted: pd.Series | np.ndarray, reason: str, 
     return stays[~unwanted]
 
 # %% ../../../nbs/data/questions/stays.ipynb #047a8d49
+def _without_doubts(stays: pd.DataFrame, left_out: Counter) -> pd.DataFrame:
+    in_doubt = stays["may_have_died"].eq(True) & ~stays["died"]
+    return without(stays, in_doubt, "stays that may have ended in death", left_out) if in_doubt.any() else stays
+
+
 def _readmitted(timeline: Timeline, stays: pd.DataFrame, left_out: Counter) -> pd.DataFrame:
     later = _marks(timeline, HOSPITAL_ADMISSION).dropna()[["subject", "time"]]
     last_known = timeline.time[timeline.is_kind(HOSPITAL_ADMISSION, HOSPITAL_DISCHARGE)]
-    stays = without(stays, stays["died"], "stays that ended in death", left_out)
+    stays = _without_doubts(without(stays, stays["died"], "stays that ended in death", left_out), left_out)
     too_recent = stays["end"] + READMISSION_PERIOD > np.fmax.reduce(last_known, initial=-np.inf)
     too_recent &= not is_shifted(timeline)  # Then the latest date is no end of the data, only of one patient's
     stays = without(stays, too_recent, "stays that ended in the last 30 days of the data", left_out).sort_values("end")
@@ -180,6 +197,7 @@ def _readmitted(timeline: Timeline, stays: pd.DataFrame, left_out: Counter) -> p
 
 def known_outcomes(stays: pd.DataFrame, task: str, left_out: Counter) -> pd.DataFrame:
     "Of the `stays`, those whose `outcome` is known, with when it was `settled`. Not for readmission."
+    stays = stays if task.startswith("los") else _without_doubts(stays, left_out)
     hospital_end = stays.get("hospital_end", stays["end"])
     end = np.fmin(stays["end"], hospital_end)
     is_known = np.isfinite(stays["end"]) if task != "mortality" else hospital_end.notna()

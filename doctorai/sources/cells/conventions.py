@@ -34,6 +34,7 @@ class Conventions:
     utc_offset: int | None = None  # In minutes, of dates among times that have a zone
     utc_dated: Collection[str] = ()  # Codes whose dates are local midnights, written in UTC
     utc_midnights: Collection[int] = ()  # The quarters of an hour of the UTC day on which those fall
+    held: Collection[str] = ()  # FHIR's tests that wait for the end of their stay, as many results were overwritten
     day_first: bool | None = None
     label_day_first: bool | None = None
     date_format: str | None = None  # Only one that says more than the order of day and month
@@ -42,7 +43,7 @@ class Conventions:
     label_columns: Mapping[str, str] = field(default_factory=dict)  # Likewise in the label table
 
     def __post_init__(self) -> None:
-        for name in ("timed", "dated", "facts", "utc_dated", "utc_midnights"):
+        for name in ("timed", "dated", "facts", "utc_dated", "utc_midnights", "held"):
             if (codes := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tuple(sorted(codes)))
 

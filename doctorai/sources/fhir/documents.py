@@ -15,6 +15,7 @@ from html.parser import HTMLParser
 
 from .concepts import Finding, LeftOut, allowed, spellings, words_of
 from .resources import Attachment, Binary, DiagnosticReport, DocumentReference
+from ..schema import SUMMARY_CODES, SUMMARY_NAMES
 
 # %% ../../../nbs/sources/fhir/documents.ipynb #4086484d
 _HTML = ("text/html", "application/xhtml+xml")
@@ -58,9 +59,7 @@ def _text(content: Attachment | Binary) -> str:
 
 # %% ../../../nbs/sources/fhir/documents.ipynb #b3225a0a
 SUMMARY = "NOTE//Discharge summary"
-_IS_SUMMARY = re.compile(
-    r"(?i)discharge|(?:^|\| )(?:DS|18842-5|11490-0|28574-2|28655-9|29761-4|3410[56]-\d|34745-0|373942005)(?:$| \|)"
-)
+_IS_SUMMARY = re.compile(rf"(?i){SUMMARY_NAMES}|(?:^|\| )(?:{SUMMARY_CODES})(?:$| \|)")
 
 
 def note(

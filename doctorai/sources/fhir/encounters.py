@@ -22,14 +22,17 @@ from doctorai.sources.schema import (
     HOSPITAL_DISCHARGE,
     ICU_ADMISSION,
     ICU_DISCHARGE,
+    OUTCOME_UNKNOWN,
+    STAY_REMEDY,
 )
 
 # %% ../../../nbs/sources/fhir/encounters.ipynb #d0c56407
 _CLASSES = {
-    **dict.fromkeys(["IMP", "ACUTE", "NONAC", "I", "INPATIENT"], "inpatient"),
+    **dict.fromkeys(["IMP", "ACUTE", "NONAC", "I", "INPATIENT", "INPATIENT ENCOUNTER"], "inpatient"),
     **dict.fromkeys(["EMER", "E", "EMERGENCY"], "emergency"),
     **dict.fromkeys(["OBSENC", "SS"], "short"),
 }
+_NO_STAYS = ("AMB", "FLD", "HH", "PRENC", "VR", "O", "AMBULATORY", "OUTPATIENT")
 _MIMIC_CLASSES = {"encounter-hosp": "inpatient", "encounter-icu": "inpatient", "encounter-ed": "emergency"}
 _ICU = re.compile(
     r"(?i)\b(?:(?:[mscnp]|ts|cv|ct|ped|pedn)?icu|ccu|305351004|309904001)\b|(?:intensive|critical|coronary) care"
@@ -46,7 +49,10 @@ def is_icu(location: Location) -> bool:
     return _says_icu(f"{location.name or ''} | {words_of(*location.type or ())}")
 
 # %% ../../../nbs/sources/fhir/encounters.ipynb #34d7d025
-_DEAD = re.compile(r"(?i)\b(?:exp|expired|died|dead|death|deceased|371828006)\b")
+_DEAD = re.compile(
+    r"(?i)\b(?:exp|expired|expiration|died|dead|death|deceased|passed away|morgue|mortuary|funeral|coroner|autopsy"
+    r"|medical examiner|(?:organ|tissue) (?:donor|donation|procurement)|371828006|419099009)\b"
+)
 _ALIVE = re.compile(
     r"(?i)\b(?:home|alive|hospice|rehab\w*|nursing|facility|hospital|transfer\w*|care|advice|aadvice|snf|hosp|hcf|psy|long)\b"
 )
@@ -57,8 +63,12 @@ def _says_died(disposition: Concept | None) -> bool | None:
     for coding in disposition.coding or () if disposition else ():
         if _BILLING_SYSTEMS.search(coding.system or "") and (coding.code or "").isdecimal():
             return int(coding.code or 0) in (*range(20, 30), 40, 41, 42) and coding.code != "21"
-    words = words_of(disposition)
+    words = words_of(disposition).replace("_", " ")
     return True if _DEAD.search(words) else False if _ALIVE.search(words) else None
+
+
+def _hints_at_death(disposition: Concept | None) -> bool:
+    return set(words_of(disposition).split(" | ")) in ({"20"}, {"40"}, {"41"}, {"42"})
 
 # %% ../../../nbs/sources/fhir/encounters.ipynb #526dc10b
 _UNDER_WAY = ("arrived", "triaged", "in-progress", "onleave")
@@ -79,6 +89,8 @@ class Visit:
     is_mimic: bool
     is_icu: bool
     places: Sequence[tuple[Link | None, bool, Period | None]]  # With whether each is named as an ICU
+    hints_at_death: bool = False
+    unknown_class: str | None = None
     start: Moment | None = None
     end: Moment | None = None
     is_stay: bool = False
@@ -100,6 +112,8 @@ class Visit:
             for each in (encounter.location or () if setting or may_be_icu else ())
             if each.location and each.status not in ("planned", "reserved") and mimic not in _MIMIC_CLASSES
         ]
+        disposition = encounter.hospitalization.discharge_disposition if encounter.hospitalization else None
+        is_known = setting or named[0].upper() in _NO_STAYS or named[1].upper() in _NO_STAYS
         return cls(
             encounter.id,
             link_to("Patient", encounter.subject, scope),
@@ -107,10 +121,12 @@ class Visit:
             setting,
             encounter.period or Period(),
             encounter.status in _UNDER_WAY,
-            _says_died(encounter.hospitalization.discharge_disposition) if encounter.hospitalization else None,
+            _says_died(disposition) if disposition else None,
             mimic in _MIMIC_CLASSES,
             mimic == "encounter-icu" or (may_be_icu and _says_icu(words_of(*about))),
             places or (),
+            disposition is not None and _hints_at_death(disposition),
+            None if is_known else named[1] or named[0],
         )
 
     def set_times(self, date_offset: int | None) -> None:
@@ -118,6 +134,15 @@ class Visit:
         self.start, self.end = _span(self.period, date_offset)
         if self.is_under_way or (self.start and self.end and self.end.last < self.start.first):
             self.end = None
+
+    def why_no_event(self) -> str:
+        "For the account."
+        if self.is_stay:
+            return "no time"
+        is_long = self.start and self.end and self.end.first - self.start.at >= DAY
+        if self.unknown_class is not None and is_long and not self.stay:
+            return f"it lasts a day or more, but its class {self.unknown_class!r} is not known; {STAY_REMEDY}"
+        return "neither a hospital stay nor an ICU stay"
 
     def over_at(self) -> Moment | None:
         "When all that was coded in it was known; None for an open stay."
@@ -193,9 +218,26 @@ def _add_icu_stays(spans: Iterable[tuple[Visit, Span]]) -> None:
         closer.events = (*closer.events, (ICU_DISCHARGE, end)) if end else closer.events
 
 # %% ../../../nbs/sources/fhir/encounters.ipynb #bff8f0f7
+def _discharge(stay: Visit, end: Moment, stays: Sequence[Visit], death: Moment | bool | None) -> str:
+    "The code of a stay's end."
+    if stay.died is not None:
+        return DIED_IN_HOSPITAL if stay.died else HOSPITAL_DISCHARGE
+    first, last = (stay.start or end).day[0], end.day[1]
+    if isinstance(death, Moment):
+        if death.last - death.first < DAY:
+            return DIED_IN_HOSPITAL if first <= death.middle <= last else HOSPITAL_DISCHARGE
+        death = death.first <= last and first <= death.last
+    if death is False or not (death or stay.hints_at_death):
+        return HOSPITAL_DISCHARGE
+    # Only a stay shows that the patient lived on: other encounters, such as calls to the family, may follow a death.
+    if any(each is not stay and each.start and each.start.first >= end.first for each in stays):
+        return HOSPITAL_DISCHARGE
+    return DIED_IN_HOSPITAL if death and stay.hints_at_death else OUTCOME_UNKNOWN
+
+# %% ../../../nbs/sources/fhir/encounters.ipynb #e486ab6e
 def settle_visits(
     visits: Sequence[Visit],  # All of one patient's
-    death: Moment | None,
+    death: Moment | bool | None,  # When the patient died, or else whether
     find: Callable[[Link | None], Visit | None],  # Looks up one of them
     in_icu: Callable[[Link | None], bool],  # Whether a place is an ICU
     date_offset: int | None,
@@ -209,10 +251,7 @@ def settle_visits(
         if stay.start:
             stay.events = ((HOSPITAL_ADMISSION, stay.start),)
         if stay.end:
-            first, last = (stay.start or stay.end).day[0], stay.end.day[1]
-            is_then = death is not None and death.last - death.first < DAY and first <= death.middle <= last
-            died = is_then if stay.died is None else stay.died
-            stay.events = (*stay.events, (DIED_IN_HOSPITAL if died else HOSPITAL_DISCHARGE, stay.end))
+            stay.events = (*stay.events, (_discharge(stay, stay.end, stays, death), stay.end))
         _add_icu_stays(_icu_spans([stay, *(part for part in parts if part.stay is stay)], in_icu, date_offset))
     return stays
 

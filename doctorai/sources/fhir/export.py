@@ -23,11 +23,11 @@ from ..cells.midnights import Clocks, at_day_end, is_among
 from ..cells.times import Written, at_midnight, end_of_day
 from ..cells.values import categorical
 from .concepts import LeftOut
-from .events import NO_ENCOUNTER, Interpreter, Row
+from .events import NO_ENCOUNTER, Interpreter, Row, news_of
 from .files import Record, Records
 from .index import Index, checked
 from .resources import Unread, type_of
-from .versions import FATES
+from .versions import FATES, REPLACED
 from ..files.base import File
 from ..formats.applying import Descriptions
 from ..formats.declarations import Source
@@ -127,8 +127,10 @@ class Export:
             flag: True for flag, is_so in [("synthetic", index.is_synthetic), ("shifted", index.is_mimic)] if is_so
         }
         attrs["zoned"] = index.date_offset is not None
-        if index.date_offset is not None:
-            attrs |= Conventions(utc_offset=index.date_offset // 60_000_000).to_attrs()
+        held = sorted({*index.held, *self.conventions.held})
+        if index.date_offset is not None or held:
+            minutes = None if index.date_offset is None else index.date_offset // 60_000_000
+            attrs |= Conventions(utc_offset=minutes, held=tuple(held)).to_attrs()
         columns = [
             "subject_id",
             "time",
@@ -136,12 +138,12 @@ class Export:
             "visit_id",
             *(name for kind in kinds for name in _VALUES.get(kind, ())),
         ]
-        chunks = _with_midnights_settled(self._chunks(kinds, attrs), self.conventions)
+        chunks = _with_midnights_settled(self._chunks(kinds, held, attrs), self.conventions)
         return EventStream(chunks, columns, self.name, attrs, self.account)
 
-    def _chunks(self, kinds: Sequence[str], attrs: dict[str, Any]) -> Iterator[Events]:
+    def _chunks(self, kinds: Sequence[str], held: Sequence[str], attrs: dict[str, Any]) -> Iterator[Events]:
         descriptions = Descriptions()
-        for rows in filter(None, self._rows(Interpreter(self.index, kinds, self.account))):
+        for rows in filter(None, self._rows(Interpreter(self.index, kinds, self.account, held))):
             events = _chunk(rows)
             descriptions.add(events["code"], events.pop("description"))
             yield events
@@ -149,34 +151,52 @@ class Export:
             attrs["descriptions"] = described
 
     def _rows(self, interpreter: Interpreter) -> Iterator[list[Row]]:
-        fates, reasons, elements = iter(self.index.fates), Counter[tuple[str, str]](), defaultdict[type, set](set)
+        fates, reasons, elements = self.index.fates, Counter[tuple[str, str]](), defaultdict[type, set](set)
+        place, version, waiting = -1, None, defaultdict[int, dict[int, list[Row]]](dict)
 
         def rows_of(record: Record) -> list[Row]:
             resource, text, scope, _ = record
-            if (fate := next(fates, None)) is None:
+            if place >= len(fates):
                 raise InputError(f"{self.name} grew while it was read: wait until the export is complete.")
             if type(resource) is Unread:
                 raise LeftOut("lists a deletion" if resource.deletes else "not among the resources that are read")
-            if fate:
-                raise LeftOut(FATES[fate])
-            found = interpreter.rows(resource, scope)
+            if fates[place] >= REPLACED:
+                raise LeftOut(FATES[fates[place]])
+            found = interpreter.rows(resource, scope, version is not None and version.rank > 0)
             elements[type(resource)].update(_elements(text))
             return found
 
         rows, size = list[Row](), 0
         for records in (Records(file, self.encoding) for file in self.files if self.index.types[file]):
             for record in records:
+                version = self.index.versions.get(place := place + 1)
                 try:
-                    rows += checked(records, rows_of, record)
+                    found = checked(records, rows_of, record)
                 except LeftOut as reason:
                     reasons[type_of(record[0]) or "JSON with no resourceType", reason.args[0]] += 1
-                    continue
-                self.account.rows_used += 1
-                if (size := size + len(record[1])) > CHUNK_BYTES:
+                    found = []
+                if version:
+                    waiting[version.resource][version.rank] = found
+                    is_whole = len(waiting[version.resource]) == version.versions
+                    found = self._news(waiting.pop(version.resource), record, reasons) if is_whole else []
+                elif found:
+                    self.account.rows_used += 1
+                rows += found
+                if found and (size := size + len(record[1])) > CHUNK_BYTES:
                     yield rows
                     rows, size = [], 0
         yield rows
         self._close_account(reasons, elements)
+
+    def _news(self, by_rank: Mapping[int, list[Row]], record: Record, reasons: Counter[tuple[str, str]]) -> list[Row]:
+        versions = [rows for _, rows in sorted(by_rank.items()) if rows]
+        news = list(filter(None, news_of(versions)))
+        self.account.rows_used += len(news)
+        if len(news) < len(versions):
+            reasons[type_of(record[0]), "another version says the same, or was known as early"] += len(versions) - len(
+                news
+            )
+        return [row for rows in news for row in rows]
 
     def _close_account(self, reasons: Counter[tuple[str, str]], elements: Mapping[type, set[str]]) -> None:
         types, names = self.index.types, relative_names(self.files)[1]

@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ..cells.values import BadValue
 from . import resources as R
@@ -20,8 +21,9 @@ from .documents import media_type
 from .encounters import Visit, is_icu, settle_visits
 from .files import Record, Records, Scope
 from .references import Link, Names, link_to, links_of, with_contained
-from .times import Zones, written
-from .versions import CURRENT, Versions
+from .revisions import Gaps, Stamps
+from .times import Moment, Zones, written
+from .versions import CURRENT, EARLIER, Versions
 from ..files.base import File
 
 # %% ../../../nbs/sources/fhir/index.ipynb #d45b2254
@@ -35,11 +37,15 @@ def checked(records: Records, work: Callable[[Record], Any], record: Record) -> 
         raise records.fault(f"a contained resource is not FHIR R4 ({error}): export it as R4, or correct it") from None
 
 # %% ../../../nbs/sources/fhir/index.ipynb #9ebbeeee
+_RESULTS = (R.Reported, R.DocumentReference)
+
+
 class Survey:
     "What the first pass finds."
 
     def __init__(self, files: Sequence[File], encoding: str | None) -> None:
         self.versions, self.zones, self.names = Versions(), Zones(), defaultdict[str, Names](Names)
+        self.stamps, self.gaps = Stamps(), Gaps()
         self.kinds: set[str] = set()
         self.types: dict[File, set[str]] = {}  # Of the resources in each file
         self.kept: dict[str, list[tuple[int, Any]]] = defaultdict(list)  # Each with its resource's place
@@ -53,7 +59,12 @@ class Survey:
         resource, _, scope, url = record
         name, place = R.type_of(resource), len(self.versions)
         self._types.add(name)
-        self.zones.add(resource.times())
+        self.zones.add(times := resource.times())
+        if resource.meta and (stamp := resource.meta.last_updated):
+            is_dated = isinstance(resource, R.Encounter) or (
+                isinstance(resource, R.Clinical) and (not resource.is_history or any(times[1:]))
+            )
+            self.stamps.add(resource, stamp, max(filter(None, times), default=None) if is_dated else None)
         if resource.contained:
             scope = with_contained(resource, scope)
             for inner in scope.maps[0].values():  # type: ignore[attr-defined]
@@ -64,6 +75,8 @@ class Survey:
         self.versions.add(name, resource, patient)
         if isinstance(resource, R.Clinical):
             self._add_kinds(resource)
+            if isinstance(resource, _RESULTS):
+                self.gaps.add(resource, place, patient)
             if "notes" in resource.kinds and not resource.why_void():
                 self._add_document(resource, scope, place, patient)
         elif not isinstance(resource, R.Unread):
@@ -82,7 +95,8 @@ class Survey:
             self.kept["texts"] += [(place, (patient, visit, hash(each.data))) for each in resource.presented_form]
         elif isinstance(resource, R.DiagnosticReport) and resource.issued and (issued := written(resource.issued)):
             results = [link_to("Observation", each, scope) for each in resource.result or ()]
-            self.kept["reports"].append((place, (issued.last, resource.issued, patient, results)))
+            what = "drafts" if resource.status in ("partial", "preliminary") else "reports"
+            self.kept[what].append((place, (issued.last, resource.issued, patient, results)))
 
     def _add_looked_up(self, resource: R.Resource, scope: Scope, place: int, url: str | None) -> None:
         for text in filter(None, resource.times()):
@@ -96,7 +110,7 @@ class Survey:
                 self.kept["diagnoses"].append((place, (visit, link_to("Condition", each.condition, scope))))
         elif isinstance(resource, R.Patient):
             self._refuse_namesakes(resource, url)
-            self.kept["deaths"].append((place, (resource.id, resource.deceased_date_time)))
+            self.kept["deaths"].append((place, (resource.id, resource.deceased_date_time, resource.deceased_boolean)))
             self.kept["systems"].append((place, " ".join(each.system or "" for each in resource.identifier or ())))
             for link in resource.link or ():
                 pair = resource.id, link_to("Patient", link.other, scope)
@@ -143,19 +157,24 @@ class Index:
         self.types, self.kinds, self.names, self.encoding = survey.types, survey.kinds, survey.names, encoding
         self.date_offset = survey.zones.of_dates(name, utc_offset)
         self.patient_of, self.encounter_of = self.names["Patient"].id_of, self.names["Encounter"].id_of
-        self.fates = survey.versions.fates(self.patient_of)
+        self.loads = survey.stamps.loads()
+        self.fates, self.versions = survey.versions.fates(self.patient_of, self.loads)
         if merges := self._current(survey.kept["merges"]):
             for old, new in sorted(merges, key=str):
                 self.names["Patient"].merge(old, new)
-            self.fates = survey.versions.fates(self.patient_of)  # Two patients' copies may now be one's
+            # Two patients' copies may now be one's.
+            self.fates, self.versions = survey.versions.fates(self.patient_of, self.loads)
+        self.held = survey.gaps.telling(np.frombuffer(self.fates, np.uint8) <= EARLIER, self.versions, self.loads)
         kept = defaultdict(list, {what: self._current(found) for what, found in survey.kept.items()})
-        self.patients = {id_ for id_, _ in kept["deaths"]}
+        for what in ("texts", "reports"):
+            kept[what] += [each for place, each in survey.kept[what] if self.fates[place] == EARLIER]
+        self.patients = {id_ for id_, *_ in kept["deaths"]}
         self.is_synthetic = bool(kept["systems"]) and all("synthea" in each for each in kept["systems"])
         self.is_mimic = any("mimic" in each for each in kept["systems"])
         self.medications = {each.id: each for each in kept["medications"]}
         self.texts = {(self.patient_of(who), self.encounter_of(visit), text) for who, visit, text in kept["texts"]}
         self.issued: dict[str | None, dict[Link, str]] = defaultdict(dict)  # By patient and observation
-        for _, issued, who, results in sorted(kept["reports"], key=lambda report: -report[0]):
+        for _, issued, who, results in sorted(kept["reports"] + kept["drafts"], key=lambda report: -report[0]):
             self.issued[self.patient_of(who)] |= dict.fromkeys(results, issued)
         self._settle(kept)
 
@@ -166,7 +185,10 @@ class Index:
         self.visits: dict[str | None, dict[str | None, Visit]] = defaultdict(dict)  # By patient and encounter
         for visit in kept["visits"]:
             self.visits[self.patient_of(visit.patient)][visit.id] = visit
-        deaths = {self.patient_of(id_): written(time, self.date_offset) for id_, time in kept["deaths"] if time}
+        deaths: dict[str | None, Moment | bool] = {}
+        for id_, time, is_dead in sorted(kept["deaths"], key=lambda each: (bool(each[1]), bool(each[2]))):
+            if (death := (time and written(time, self.date_offset)) or is_dead) is not None:
+                deaths[self.patient_of(id_)] = death
         icus, place_of = set(kept["icus"]), self.names["Location"].id_of
         self.stays = {
             patient: settle_visits(

@@ -12,6 +12,7 @@ __all__ = ['Element', 'Coding', 'Concept', 'Identifier', 'Reference', 'Period', 
 
 # %% ../../../nbs/sources/fhir/resources.ipynb #2e847960
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import ClassVar
 from unicodedata import normalize
 
@@ -86,6 +87,7 @@ class Attachment(Element):
 class Extension(Element):
     url: str | None = None
     value_coding: Coding | None = None
+    value_date_time: str | None = None
     extension: "list[Extension] | None" = None
 
 
@@ -97,6 +99,7 @@ def codes_of(*concepts: Concept | None) -> list[str]:
 _NEVER_WAS = frozenset(["entered-in-error", "cancelled", "not-done", "not-taken", "declined", "refuted"])
 _NOT_YET = frozenset(["planned", "draft", "preparation", "intended", "registered"])
 _VOID = _NEVER_WAS | _NOT_YET
+_REVISED = frozenset(["amended", "corrected", "appended"])
 
 
 class Resource(Element, tag_field="resourceType", tag=True):
@@ -110,6 +113,10 @@ class Resource(Element, tag_field="resourceType", tag=True):
     def why_void(self) -> str | None:
         "Why it stands for nothing that happened, if so."
         return f"its status is {self.status}" if self.status in _VOID else None
+
+    def is_revised(self) -> bool:
+        "Whether it says that it was changed after it was final."
+        return self.status in _REVISED
 
     def times(self) -> Sequence[str | None]:
         "Every time that is read from it."
@@ -216,6 +223,12 @@ class Clinical(Resource):
         return "a modifier extension may change its meaning" if self.modifier_extension else Resource.why_void(self)
 
 # %% ../../../nbs/sources/fhir/resources.ipynb #2d6cfdb5
+@lru_cache(256)
+def _unverified(words: str | None) -> str | None:
+    status = "-".join((words or "").lower().replace("_", " ").split())
+    return status if status in _NEVER_WAS or status in ("differential", "ruled-out") else None
+
+
 class Condition(Clinical):
     kinds, is_billed, is_history = ("diagnoses",), True, True
     identifier: list[Identifier] | None = None
@@ -224,13 +237,22 @@ class Condition(Clinical):
     onset_date_time: str | None = None
     onset_period: Period | None = None
     recorded_date: str | None = None
+    extension: list[Extension] | None = None
 
     def why_void(self) -> str | None:
-        void = _NEVER_WAS.intersection(codes_of(self.verification_status))
-        return f"its status is {min(void)}" if void else super().why_void()
+        if status := self.verification_status:
+            void = _unverified(status.text)
+            for coding in status.coding or ():
+                void = _unverified(coding.code) or _unverified(coding.display) or void
+            if void:
+                return f"its status is {void}"
+        return super().why_void()
 
     def times(self) -> Sequence[str | None]:
-        return self.onset_date_time or _end(self.onset_period), self.recorded_date
+        times = [self.onset_date_time or _end(self.onset_period), self.recorded_date]
+        for each in self.extension or ():
+            times += [each.value_date_time] * (each.url or "").endswith("/condition-assertedDate")
+        return times
 
 
 class Procedure(Clinical):
@@ -379,6 +401,9 @@ class DocumentReference(Clinical):
 
     def why_void(self) -> str | None:
         return f"its status is {self.doc_status}" if self.doc_status in _NEVER_WAS else super().why_void()
+
+    def is_revised(self) -> bool:
+        return self.doc_status in _REVISED
 
     def times(self) -> Sequence[str | None]:
         cared_until = _end(self.context.period) if self.context else None

@@ -163,7 +163,12 @@ class Reader:
             rows, places = rows.where(chosen), places[chosen]
         for reason, condition in rule.unless.items():
             if (wrong := np.asarray(condition(rows, data))).any():
-                fates.lose(reason, places[wrong])
+                if "{code}" in reason:
+                    codes = rule.code(rows, data)[wrong]
+                    for code in codes.unique():
+                        fates.lose(reason.format(code=code), places[wrong][codes == code])
+                else:
+                    fates.lose(reason, places[wrong])
                 rows, places = rows.where(~wrong), places[~wrong]
         if self.rules_of[rule.table] == 1:
             self._check_ids(rule.table, rows)

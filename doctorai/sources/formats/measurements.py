@@ -125,6 +125,6 @@ def measurement_rule(
         unless={
             **unless,
             "a measurement without a number": lambda rows, data: np.isnan(number(rows, data)),
-            "an impossible value": impossible,
+            "an impossible value of {code}": impossible,
         },
     )

@@ -23,7 +23,7 @@ from doctorai.sources.formats.omop_visits import (
     visit_end,
     when_billed,
 )
-from ..schema import BIRTH, DEATH, OBSERVATION_END, OBSERVATION_START
+from ..schema import BIRTH, DEATH, OBSERVATION_END, OBSERVATION_START, SUMMARY_NAMES
 
 # %% ../../../nbs/sources/formats/omop.ipynb #f0e77937
 _ICD = {
@@ -52,8 +52,8 @@ def _code(kind: str, domain: str) -> Field:
 # %% ../../../nbs/sources/formats/omop.ipynb #a639de1e
 _is_summary = F.any_of(
     F.among("note_type_concept_id", "32823", "32824", "44814637"),
-    F.matches("note_title", ".*discharge"),
-    F.matches("note_source_value", ".*discharge"),
+    F.matches("note_title", f".*(?:{SUMMARY_NAMES})"),
+    F.matches("note_source_value", f".*(?:{SUMMARY_NAMES})"),
 )
 
 

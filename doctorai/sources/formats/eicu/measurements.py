@@ -30,7 +30,7 @@ _NAMES = {
                              "Non-Invasive BP//Non-Invasive BP Mean", "Arterial Line MAP (mmHg)//Value"],
     "VITAL//respiratory_rate": ["respiration", "Respiratory Rate//Respiratory Rate"],
     "VITAL//oxygen_saturation": ["sao2", "O2 Saturation//O2 Saturation"],
-    "VITAL//temperature": ["temperature", "Temperature//Temperature (C)"],
+    "VITAL//temperature": ["temperature", "Temperature//Temperature (C)", "Temperature//Temperature (F)"],
     "VITAL//inspired_oxygen": ["FiO2"],
     "VITAL//gcs_eyes": ["Glasgow coma score//Eyes", "Best Eye Response//Value"],
     "VITAL//gcs_verbal": ["Glasgow coma score//Verbal", "Best Verbal Response//Value"],
@@ -47,10 +47,7 @@ _NAMES = {
     "LAB//albumin": ["albumin"], "LAB//bilirubin": ["total bilirubin"], "LAB//alt": ["ALT (SGPT)"],
     "LAB//ast": ["AST (SGOT)"], "LAB//alkaline_phosphatase": ["alkaline phos."], "LAB//troponin_t": ["troponin - T"],
 }  # fmt: skip
-_CONVERTED: dict[str, dict] = {"VITAL//temperature": {"Temperature//Temperature (F)": FAHRENHEIT}}
-ITEMS = item_table(
-    [replace(one, items=tuple(_NAMES[one.code]), converted=_CONVERTED.get(one.code, {})) for one in MEASUREMENTS]
-)
+ITEMS = item_table([replace(one, items=tuple(_NAMES[one.code]), converted={}) for one in MEASUREMENTS])
 
 # %% ../../../../nbs/sources/formats/eicu/measurements.ipynb #9cff8240
 _SPELLINGS = {  # In lower case, without spaces
@@ -88,6 +85,13 @@ def _lab_rules() -> Iterator[Rule]:
     values = {"numeric_value": F.number("labresult"), "unit": F.text("labmeasurenamesystem")}
     yield Rule("labs", "lab", F.spell("LAB//{labname}//{labmeasurenamesystem:UNK}"), known, values)
 
+# %% ../../../../nbs/sources/formats/eicu/measurements.ipynb #cab47aeb
+_HOTTEST = 50  # °C
+
+
+def _in_celsius(degrees: np.ndarray) -> np.ndarray:
+    return np.where(degrees > _HOTTEST, degrees * FAHRENHEIT[0] + FAHRENHEIT[1], degrees)
+
 # %% ../../../../nbs/sources/formats/eicu/measurements.ipynb #d07383fc
 def _charted_number(rows: Rows, data: Context) -> np.ndarray:
     cells = rows.text("nursingchartvalue")
@@ -98,7 +102,12 @@ def _charted_number(rows: Rows, data: Context) -> np.ndarray:
 def _nurse_rules() -> Iterator[Rule]:
     item = F.spell("{nursingchartcelltypevallabel}//{nursingchartcelltypevalname}")
     known = at("nursingchartoffset", "nursingchartentryoffset")
-    yield measurement_rule("nursecharting", item, _charted_number, known, ITEMS)
+
+    def number(rows: Rows, data: Context) -> np.ndarray:
+        numbers = _charted_number(rows, data)
+        return np.where(rows.text("nursingchartcelltypevallabel") == "Temperature", _in_celsius(numbers), numbers)
+
+    yield measurement_rule("nursecharting", item, number, known, ITEMS)
     yield Rule("chart", "nursecharting", F.spell("CHART//{item}", item=item), known, {"numeric_value": _charted_number})
 
 # %% ../../../../nbs/sources/formats/eicu/measurements.ipynb #202912bb
@@ -111,11 +120,16 @@ COLUMNS = {
 }
 
 
+def _temperature(rows: Rows, data: Context) -> np.ndarray:
+    return _in_celsius(rows.number("temperature"))
+
+
 def _column_rules(table: str, known: Field) -> Iterator[Rule]:
     for column in COLUMNS[table].split():
         number, given = F.number(column), F.filled(column)
         if column in ITEMS.index:
-            yield replace(measurement_rule(table, F.spell(column), number, known, ITEMS), where=given)
+            value = _temperature if column == "temperature" else number
+            yield replace(measurement_rule(table, F.spell(column), value, known, ITEMS), where=given)
         yield Rule("chart", table, F.spell(f"CHART//{column}"), known, {"numeric_value": number}, given)
 
 

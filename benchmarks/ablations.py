@@ -31,6 +31,7 @@ from doctorai.training.neural.learner import build_learner, default_epochs
 DATA_SETS = ("uci", "synthea")
 RECALLS = ("recall@10", "recall@20", "recall@30")
 PAPER_EPOCHS = 40
+PLAIN = {"pretrain": False}  # Some rows rule out pretraining, so none has it
 ROWS: dict[str, dict[str, Any]] = {
     "own history": {},
     "default": {},
@@ -75,7 +76,7 @@ def linear_gap_r2(cohort: Any) -> float:
 
 def ablation(name: str, row: str, seed: int, quick: bool) -> dict[str, float]:
     dls, epochs = dai.next_visit_dls(events_of(name, quick), time=row != "no time"), 1 if quick else None
-    learn = build_learner(dls, seed, metrics=[], **ROWS[row])
+    learn = build_learner(dls, seed, metrics=[], **ROWS[row] if row == "paper model" else PLAIN | ROWS[row])
     if row == "own history":
         figures = {each: dai.metric(learn.baselines()[row], each) for each in RECALLS}
         return figures | ({"gap R² of a linear model": linear_gap_r2(dls.cohort)} if dls.task.layout.has_gaps else {})
@@ -94,7 +95,7 @@ def transfer_recalls(seed: int, epochs: int | None = None, **options: Any) -> di
 
     Every model stops by the same 100 further patients, so the validation patients that score them guide none.
     """
-    events = events_of("uci")
+    events, options = events_of("uci"), PLAIN | options
     scored = events.query("split == 'valid'").assign(split="test")
     ids = np.random.default_rng(seed).permutation(sorted(events.query("split == 'train'")["subject_id"].unique()))
     half, few, guides = (

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import fitted_trees, ward
+from helpers import fitted_trees
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import doctorai as dai
@@ -52,10 +52,12 @@ def test_odds_ratios_are_what_the_model_does():
     np.testing.assert_allclose(odds[1:] / odds[0], ratios[[("age", "unit"), ("smoker", "yes against no")]], rtol=1e-4)
 
 
-def test_it_is_saved_beside_any_other_model_and_the_verdict_weighs_them(tmp_path):
-    events, tables = ward(600)
-    noisy = tables["binary"].assign(boolean_value=lambda table: table["boolean_value"] ^ (table.index % 7 == 0))
-    trees = fitted_trees(dai.outcome_dls(events, noisy))
-    assessment = dai.evaluate(dai.save_model(trees, tmp_path), events, labels=noisy, log=len)
+@pytest.mark.parametrize(("is_linear", "said"), [(True, "not shown to be worth it"), (False, "does add to")])
+def test_it_is_saved_beside_any_other_model_and_the_verdict_weighs_them(is_linear, said, tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 8))).add_prefix("x")
+    noisy = x.assign(subject_id=x.index, boolean_value=x.sum(axis=1) > 0 if is_linear else x["x0"].abs() > 0.7)
+    noisy["boolean_value"] ^= noisy.index % 7 == 0
+    trees = fitted_trees(dai.outcome_dls(None, noisy, features=list(x)))
+    assessment = dai.evaluate(dai.save_model(trees, tmp_path), None, labels=noisy, log=len)
     assert assessment.baselines == ["base rate", "logistic regression"] and len(dai.odds_ratios(tmp_path))
-    assert "not shown to be worth it" in " ".join(assessment.verdict.findings)
+    assert said in " ".join(assessment.verdict.findings)

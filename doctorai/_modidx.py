@@ -1364,6 +1364,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                           'doctorai.data.vocabulary.offsets_of': ( 'data/vocabulary.html#offsets_of',
                                                                                    'doctorai/data/vocabulary.py'),
                                           'doctorai.data.vocabulary.owners': ('data/vocabulary.html#owners', 'doctorai/data/vocabulary.py'),
+                                          'doctorai.data.vocabulary.positions_of': ( 'data/vocabulary.html#positions_of',
+                                                                                     'doctorai/data/vocabulary.py'),
                                           'doctorai.data.vocabulary.ranges': ( 'data/vocabulary.html#ranges',
                                                                                'doctorai/data/vocabulary.py')},
             'doctorai.data.whole_records': { 'doctorai.data.whole_records._before_last': ( 'data/whole_records.html#_before_last',

@@ -15,7 +15,7 @@ import pytest
 from scipy.sparse import issparse
 
 import doctorai as dai
-from doctorai.data import layout, next_visit
+from doctorai.data import layout, next_visit, vocabulary
 from doctorai.data.events import shards
 from doctorai.data.next_visit import next_visit_cohort
 from doctorai.data.onset import truth
@@ -237,14 +237,13 @@ ONSETS = [
 def test_shards_give_the_same_onset_cohort(seed, tiny, tmp_path, monkeypatch):
     if seed < 5:
         events = untidy_stays(seed) if seed == 4 else untidy_export(seed).drop(columns=["split"] * (seed % 2))
+        monkeypatch.setattr(shards, "SHARD_ROWS", 60 if seed == 2 else 300)  # Then some have nobody to ask
     else:
         events = synthetic_onsets(150, seed=seed).sample(frac=1, random_state=seed)
         ends = events.index[events["code"] == "OBSERVATION_END"][::4]
         events.loc[ends, "time"] = pd.Timestamp("2099-12-31")  # Known to be a stand-in only from all the patients
         monkeypatch.setattr(shards, "SHARD_ROWS", len(events) // 9)
         monkeypatch.setattr(truth, "MOST_ENTRIES", 100 if seed == 6 else truth.MOST_ENTRIES)
-    if seed == 2:  # Many shards have nobody to ask
-        monkeypatch.setattr(shards, "SHARD_ROWS", 60)
     events.to_parquet(file := tmp_path / "events.parquet", index=False)
     assert_same(onset_cohort(file, **ONSETS[seed]), onset_cohort(dai.read_events(file), **ONSETS[seed]))
     assert len(tiny) == 1 and tiny[0] > 5
@@ -294,6 +293,15 @@ def test_train_goes_by_shards_and_saves_the_same_model(tiny, tmp_path):
         expected = together[together["subject_id"] == subject]
         assert list(alone["code"]) == list(expected["code"]) and alone["is_new"].all()
         np.testing.assert_allclose(alone["probability"], expected["probability"].astype(float), rtol=1e-3)
+
+
+@pytest.mark.parametrize("n_items", [0, 7, 900])
+def test_few_items_make_the_bags_that_many_do(n_items, monkeypatch):
+    rng = np.random.default_rng(n_items)
+    items = rng.integers(9, size=n_items), rng.integers(-1, 40, n_items), (11, 40)
+    few = vocabulary.bags_of(*items)
+    monkeypatch.setattr(vocabulary, "FEW_ITEMS", -1)
+    assert_identical(few, vocabulary.bags_of(*items))
 
 
 def test_one_chunk_reads_as_many_do(tmp_path, monkeypatch):

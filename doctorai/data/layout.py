@@ -28,6 +28,7 @@ from doctorai.data.vocabulary import (
     most_widespread,
     offsets_of,
     owners,
+    positions_of,
     ranges,
 )
 from ..errors import InputError, examples
@@ -168,8 +169,10 @@ class Layout:
         return self.flags + self.numbers + self.features
 
     @cached_property
-    def _code_index(self) -> pd.Index:  # Kept, as hashing a vocabulary takes longer than predicting for one patient
-        return pd.Index(self.codes, dtype=object)
+    def _code_index(
+        self,
+    ) -> dict[str, int]:  # Kept, as hashing a vocabulary takes longer than predicting for one patient
+        return positions_of(self.codes)
 
     @cached_property
     def variable_codes(self) -> list[str]:

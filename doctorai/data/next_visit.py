@@ -37,6 +37,7 @@ from doctorai.data.vocabulary import (
     most_widespread,
     offsets_of,
     owners,
+    positions_of,
     ranges,
 )
 from .whole_records import FEWEST_PREDICTIONS, LEAST_RECURRENCE, MOST_PREDICTIONS, recurrence
@@ -287,8 +288,8 @@ class NextVisitTask(Task):
         return bags_of(pd.factorize(timeline.subject)[0], label, (len(timeline.subject_ids), len(self.labels)))
 
     @cached_property
-    def _label_index(self) -> pd.Index:
-        return pd.Index(self.labels, dtype=object)
+    def _label_index(self) -> dict[str, int]:
+        return positions_of(self.labels)
 
     def _all_steps(self, timeline: Timeline, labels: Any) -> Steps:
         if labels is not None:

@@ -45,8 +45,8 @@ class Encoded(NamedTuple):
 
     def table_of(self, columns: dict[str, Any], sample: np.ndarray) -> pd.DataFrame:
         "Likewise from `columns`, and the `sample` of each row."
-        about = self.samples.about
-        of_ids = {name: about[name].array.take(sample) for name in ID_COLUMNS if name in about}
+        names = (about := self.samples.about).columns.tolist()
+        of_ids = {name: about[name].array.take(sample) for name in ID_COLUMNS if name in names}
         if not len(self.reasons) or not (self.reasons[sample] != "").any():
             return pd.DataFrame(of_ids | columns, copy=False)
         ids, table = pd.DataFrame(of_ids), pd.DataFrame(columns)

@@ -182,5 +182,6 @@ def are_repeated(timeline: Timeline, subjects: np.ndarray, cuts: np.ndarray, win
     for shard in timeline.shards():
         own = shard.holds(subjects)
         rows, first, counts = spans_before(shard, subjects[own] - shard.own.start, cuts[own], window)
-        read, copies = read + np.count_nonzero(_covered(first, first + counts, len(rows))), copies + counts.sum()
+        read += int(np.count_nonzero(_covered(first, first + counts, len(rows))))
+        copies += int(counts.sum())
     return bool(read and (copies > MOST_COPIES * read or len(known) >= MANY_QUESTIONS * n_patients))

@@ -98,6 +98,23 @@ def test_its_entities_are_negated(extract, text, expected):
     assert ", ".join(extract(text)) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "is_denied"),
+    [
+        ("No travel to Kenya.", True),
+        ("Denies recent foreign travel to Kenya", True),
+        ("Has never lived in Kenya", True),
+        ("Kenya: no", True),
+        ("Recent travel to Kenya.", False),
+        ("No fever in Kenya.", False),
+        ("No fever after travel to Kenya.", False),
+    ],
+)
+def test_a_denial_reaches_a_place(text, is_denied):
+    start = text.index("Kenya")
+    assert with_negation(text, [Mention("LOC", "kenya", start, start + 5)])[0].negated == is_denied
+
+
 def test_a_dose_is_not_negated_and_does_not_end_a_list():
     mentions = [
         Mention("MEDICATION", "abc", 5, 8),
@@ -133,8 +150,12 @@ def test_a_model_from_the_command_line_remembers_its_entity_model(tmp_path, monk
     assert "DRUG " in capsys.readouterr().out
 
     moved = shutil.move(folder, tmp_path / "elsewhere" / "tagger")
-    with pytest.raises(InputError, match="which is missing"):
+    with pytest.raises(InputError, match=r"which is missing.* DOCTORAI_ENTITY_MODEL=FOLDER"):
         dai.load_model(out).predict(events)
+    with monkeypatch.context() as patch:
+        patch.setenv("DOCTORAI_ENTITY_MODEL", str(moved))
+        assert not run("predict", out, events, "--out", tmp_path / "again.csv")
+    assert pd.read_csv(tmp_path / "again.csv").equals(risks)
     found = dai.use_notes(model, dai.EntityModel(moved)).predict(events).probability
     assert found.tolist() == pytest.approx(expected.tolist(), abs=1e-4, nan_ok=True)
 

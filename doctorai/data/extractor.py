@@ -6,17 +6,19 @@
 __all__ = ['EDITION', 'Extractor']
 
 # %% ../../nbs/data/extractor.ipynb #8ac3c33d
+import re
 from collections.abc import Iterable
 
 from .entities.context import with_drugs
 from .entities.cues import DRUG_CUES
 from .entities.drug_names import as_phrase
 from .entities.grammar import HOW_GIVEN, Mention, Tokenizer, by_kind, near_drugs, punctuated
-from .entities.negation import negated
+from .entities.negation import negated_starts
 from .entities.pharmacology import drug_meanings
 
 # %% ../../nbs/data/extractor.ipynb #cc2632dd
 EDITION = 2
+_DECIMAL_COMMA = re.compile(r"(?<![\d,.])(?:\d{1,4},\d\d?|0,\d{3,4})(?![,.]?\d)")  # 2,5 and 0,125, but not 1,000
 
 
 class Extractor:
@@ -35,11 +37,11 @@ class Extractor:
 
     def mentions(self, text: str) -> list[Mention]:
         "The entities in `text`, with their places."
-        text += " ."
+        text = _DECIMAL_COMMA.sub(lambda number: number[0].replace(",", "."), text) + " ."
         tokens = with_drugs(text, punctuated(text, self._tokens(text)))
         kept = near_drugs(tokens)
-        denied = negated(tokens) if kept else set()
-        return [Mention(*tokens[position], position in denied) for position in kept]
+        denied = negated_starts(text, tokens) if kept else set()
+        return [Mention(*tokens[position], tokens[position][2] in denied) for position in kept]
 
     def __call__(self, text: str) -> list[str]:
         return [mention.entity for mention in self.mentions(text)]

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from .events.timeline import DAY, Timeline
+from .events.timeline import DAY, DEMOGRAPHICS, Timeline
 from doctorai.data.vocabulary import (
     bags_of,
     count_patients,
@@ -123,6 +123,12 @@ MAX_VARIABLES, MAX_FACTS = 512, 256  # The most widespread are kept, as each is 
 MAX_STEPS = 10_000
 MAX_UNKNOWN_SHARE = 0.9
 
+
+def _are_notes(timeline: Timeline, facts: np.ndarray) -> np.ndarray:
+    "Which of these rows without a time or a number are notes. A text beside a patient's sex only spells it out."
+    kinds, code = timeline.kinds.str.upper(), timeline.code[facts]
+    return (timeline.is_note[facts] | (kinds == "NOTE")[code]) & ~kinds.isin(DEMOGRAPHICS)[code]
+
 # %% ../../nbs/data/layout.ipynb #43e78e6d
 def step_inputs(
     timeline: Any,  # Or anything else with its `time` and `ages`
@@ -208,7 +214,7 @@ class Layout:
         hidden: Callable[[Timeline], Any] = lambda shard: (),  # Gives the rows of facts that may not be input
     ) -> "Layout":
         "The vocabularies of the training samples."
-        codes, variables, flags, numbers = (Counter[str]() for _ in range(4))
+        codes, variables, flags, numbers, notes = (Counter[str]() for _ in range(5))
         is_timed, n_patients, has_ages = np.zeros(len(timeline.code_names), bool), 0, False
 
         def patients(shard: Timeline, rows: np.ndarray) -> Counter[str]:
@@ -226,8 +232,11 @@ class Layout:
             facts = np.flatnonzero(shard.is_fact)
             facts = facts[np.isin(shard.subject[facts], own.subject[trains]) & ~np.isin(facts, hidden(shard))]
             facts = facts[~is_timed[shard.code[facts]]]
-            flags.update(patients(shard, facts[~shard.is_measurement[facts]]))
+            plain = facts[~shard.is_measurement[facts]]
+            flags.update(patients(shard, plain))
+            notes.update(patients(shard, plain[_are_notes(shard, plain)]))
             numbers.update(patients(shard, facts[shard.is_measurement[facts]]))
+        flags = Counter({name: n for name, n in flags.items() if 2 * notes[name] < n})  # A fact may have a comment
         return cls(
             codes=most_widespread(codes, fewest_patients(n_patients)),
             variables=most_widespread(variables, MIN_PATIENTS)[:MAX_VARIABLES],

@@ -133,7 +133,7 @@ def write_results(
 ) -> None:
     "Write the report, then the metrics."
     from doctorai.report.page import write_report
-    from doctorai.report.study import study_of
+    from doctorai.report.study import study_of, without_file_names, without_rare_entities
 
     synthetic = cohort.synthetic or model.about.get("synthetic", False)
     settings = {**model.about.get("settings", {}), **model.about.get("versions", {})}
@@ -150,7 +150,7 @@ def write_results(
         history=history,
         importance=None if importance is None else by_category(importance, model.task),
         drift=drift,
-        settings=settings | study.options,
+        settings=without_file_names(settings | study.options, model.task),
         study=study,
         notes=notes,
     )
@@ -159,7 +159,8 @@ def write_results(
     figures |= {"account": {**cohort.accounts, "lines": cohort.lines()}}
     figures |= {"flow": cohort.flow} if cohort.flow else {}
     if regression := regression_of(model):
-        figures["coefficients"] = json.loads(regression.coefficients().head(_MOST_TERMS).to_json(orient="records"))
+        terms = without_rare_entities(regression.coefficients(), cohort)
+        figures["coefficients"] = json.loads(terms.head(_MOST_TERMS).to_json(orient="records"))
     figures |= {"drift": drift.sentences} if drift else {}
     text = json.dumps(figures | {"settings": settings}, indent=1)
     write_durably(folder / "metrics.json", text.encode(), RESULTS["metrics.json"])

@@ -24,6 +24,7 @@ from ..data.tasks import TASK_KINDS
 from ..errors import InputError, options_of
 from ..evaluation.assessment import Assessment
 from ..evaluation.metrics.figures import headline_names, metric
+from ..evaluation.wording import NO_VALIDATION
 from ..files import in_use, scratch_in
 from ..training.distributed import from_every_rank, from_first_rank, local_rank, rank, world_size
 from ..training.learner import CohortLearner
@@ -157,6 +158,8 @@ ENOUGH_EVENTS = 100
 def _judged(fitted: Fitted, split: str) -> Assessment:
     assessment = assess_split(fitted.model, fitted.cohort, split, fitted.predictions(split))
     rule = fitted.model.task.split_rule
+    if not len(fitted.cohort["valid"]):
+        assessment.advice.append(NO_VALIDATION)
     if assessment.rarer_outcome < ENOUGH_EVENTS and not (rule.digest or rule.test_from):
         assessment.advice.append("These figures rest on few patients or events; --cv 5 would judge on all of them.")
     return assessment

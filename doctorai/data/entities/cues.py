@@ -75,6 +75,9 @@ _CARRIERS = {
 DRUG_CUES = by_kind(_CARRIERS | _CUES)
 
 # %% ../../../nbs/data/entities/cues.ipynb #4acc5e15
-FINDING_CUES = by_kind(
+_ENCOUNTERS = """travel, travels, traveled, travelled, traveling, travelling, trip, trips, visit, visits, visited,
+    lived, residence, contact, contacts, exposed, foreign, overseas, international, sick, close, complaint,
+    complaints, complain, complains, symptoms, sign, episode, episodes, report, reports, findings, suggestion"""
+FINDING_CUES = by_kind({"fills": _ENCOUNTERS}) | by_kind(
     _CARRIERS | {"denies": _DENIALS, "stopped": "ruled out, excluded, absent, denied", "trails": "free, none, negative"}
 )

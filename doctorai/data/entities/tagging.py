@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .cues import DRUG_CUES, FINDING_CUES
 from .grammar import HOW_GIVEN, Mention, Token, Tokenizer, by_kind, punctuated
-from .negation import negated
+from .negation import negated_starts
 
 # %% ../../../nbs/data/entities/tagging.ipynb #1cf1b7b9
 class Window(NamedTuple):
@@ -92,5 +92,5 @@ def with_negation(text: str, mentions: list[Mention]) -> list[Mention]:
         ]
         if entities:
             tokens = _in_place(punctuated(text, tokenize(text)), entities)
-            starts.update(tokens[position][2] for position in negated(tokens))
+            starts |= negated_starts(text, tokens)
     return [mention._replace(negated=mention.start in starts) for mention in mentions]

@@ -60,6 +60,8 @@ def test_shuffled_and_repeated_rows_give_the_same_entities():
         ("NOTE//DEATH_NOTE", "morphine"),
         ("NOTE//LOINC//11490-0", "morphine"),
         ("NOTE", "Death Summary\nmorphine"),
+        ("NOTE", "St Mary Hospital\nName: X\nDischarge Summary\nmorphine"),
+        ("NOTE", "St Mary Hospital\r\n\r\n** FINAL DISCHARGE SUMMARY **\r\nmorphine"),
         ("NOTE", "DISCHARGE SUMMARY\nmorphine"),
         ("NOTE", "Admission Date: 1 Jan   Discharge Date: 9 Jan\nmorphine"),
     ],

@@ -280,6 +280,12 @@ def test_an_amended_note_waits_and_a_load_dates_no_condition(read):
     assert [time for _, time in times(events, ("DIAG", "NOTE"))] == ["2009-12-31 23:59", "2021-03-04 10:00"]
 
 
+def test_a_note_is_known_when_signed(read):
+    url = "http://hl7.org/fhir/us/core/StructureDefinition/us-core-authentication-time"
+    events = read(document(attached("Signed"), authenticator={"extension": [{"url": url, "valueDateTime": LATE}]}))
+    assert times(events, "NOTE") == [("NOTE//LOINC//11506-3", "2021-03-04 10:00")]
+
+
 def test_a_test_that_was_often_overwritten_waits_for_everybody(read):
     def stay(n):
         lactate = result(9, "amended", LATE) if n < 30 else result(1, "final", EARLY)

@@ -35,8 +35,11 @@ from ..sources.tables import find_files, open_table
 
 # %% ../../nbs/data/notes.ipynb #6aa45002
 _SUMMARY_CODE = rf"(?i){SUMMARY_NAMES}|(?:^|//)(?:{SUMMARY_CODES})$"
+_TITLE = r"(?:discharge|\b(?:death|deceased|expiration|d/?c|disch\.?))[ \t]+(?:summary|letter|note)"
+_BEFORE_TITLE = r"(?:[^\n]{0,40}(?::| -) *)?(?:(?:hospital|(?:in)?patient|physician|medical|nursing|final) )*"
 _SUMMARY_HEADING = (
-    r"(?i)^\s*[^\n]{0,30}(?:discharge|\b(?:death|deceased|expiration|d/?c|disch\.?))\s+(?:summary|letter|note)"
+    rf"(?i)^\s*[^\n]{{0,30}}{_TITLE}"
+    rf"|^(?:[^\n]*\n){{0,25}}[^\w\n]*{_BEFORE_TITLE}{_TITLE}(?:[^\w\n]*(?:\n|$)|:| +[-(])"  # Under a letterhead
     r"|^\W*admission date:[^\n]*(?:discharge date|date of death):"
 )
 

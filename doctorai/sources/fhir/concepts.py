@@ -45,6 +45,7 @@ def _spelt(address: str | None, code: str) -> tuple[int, str] | None:
     return rank, f"{system}//{bare(code) if system.startswith('ICD//') else code}"
 
 # %% ../../../nbs/sources/fhir/concepts.ipynb #5a4e2675
+@lru_cache(1 << 14)
 def spellings(concept: Concept | None) -> dict[str, str | None]:
     "The code of a concept, such as `ICD//10//I509`, with its description; at times several, or none."
     if concept is None:
@@ -64,6 +65,7 @@ def spellings(concept: Concept | None) -> dict[str, str | None]:
     return {words: None} if words else {}
 
 
+@lru_cache(1 << 10)
 def words_of(*concepts: Concept | None) -> str:
     "All the codes and words of some concepts, to search in."
     displays = [coding.display for concept in concepts if concept for coding in concept.coding or ()]

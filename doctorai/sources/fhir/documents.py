@@ -62,6 +62,11 @@ SUMMARY = "NOTE//Discharge summary"
 _IS_SUMMARY = re.compile(rf"(?i){SUMMARY_NAMES}|(?:^|\| )(?:{SUMMARY_CODES})(?:$| \|)")
 
 
+@lru_cache(1 << 10)
+def _is_summary(names: str) -> bool:
+    return bool(_IS_SUMMARY.search(names))
+
+
 def note(
     document: DocumentReference | DiagnosticReport,
     find: Callable[[str], Binary | None],  # Looks up an attachment's `url`
@@ -78,6 +83,6 @@ def note(
         raise LeftOut("no text")
     code, description = next(iter(allowed(spellings(document.code) or {"UNK": None}).items()))
     titles = filter(None, [getattr(document, "description", None), *(each.title for each in attached)])
-    if _IS_SUMMARY.search(" | ".join([words_of(document.code, *document.category or ()), *titles])):
+    if _is_summary(" | ".join([words_of(document.code, *document.category or ()), *titles])):
         return Finding("notes", SUMMARY, text=text)
     return Finding("notes", f"NOTE//{code}", description, text=text)

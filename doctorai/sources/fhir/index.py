@@ -60,11 +60,7 @@ class Survey:
         name, place = R.type_of(resource), len(self.versions)
         self._types.add(name)
         self.zones.add(times := resource.times())
-        if resource.meta and (stamp := resource.meta.last_updated):
-            is_dated = isinstance(resource, R.Encounter) or (
-                isinstance(resource, R.Clinical) and (not resource.is_history or any(times[1:]))
-            )
-            self.stamps.add(resource, stamp, max(filter(None, times), default=None) if is_dated else None)
+        self.stamps.add(resource, times)
         if resource.contained:
             scope = with_contained(resource, scope)
             for inner in scope.maps[0].values():  # type: ignore[attr-defined]

@@ -70,20 +70,16 @@ _GENERIC = {
 _GROUP = re.compile(r"(?i)^vital signs?$|\b(?:panel|battery|studies \(set\))(?:$| - | with | \()")
 
 
-@lru_cache(1 << 16)
-def _is_generic(code: str | None, display: str | None) -> bool:
-    return code in _GENERIC or bool(_GROUP.search(display or ""))
-
-
+@lru_cache(1 << 14)
 def named(concept: Concept | None) -> dict[str, str | None]:
     "The `spellings` of what was observed."
-    if concept and concept.coding:
-        for coding in concept.coding:
-            if _is_generic(coding.code, coding.display):
-                own = [each for each in concept.coding if not _is_generic(each.code, each.display)]
-                words = None if not own and concept.text == coding.display else concept.text
-                return spellings(Concept(own, words)) or spellings(concept)
-    return spellings(concept)
+    codings = concept.coding or () if concept else ()
+    generic = [each for each in codings if each.code in _GENERIC or _GROUP.search(each.display or "")]
+    if not (concept and generic):
+        return spellings(concept)
+    own = tuple(each for each in codings if each not in generic)
+    words = None if not own and concept.text == generic[0].display else concept.text
+    return spellings(Concept(own, words)) or spellings(concept)
 
 # %% ../../../nbs/sources/fhir/observations.ipynb #727e5335
 _OF_DISCHARGE = re.compile(
@@ -96,12 +92,12 @@ _OF_DEATH = re.compile(
 )
 
 
-@lru_cache(1 << 16)
 def _gives_away(*words: str | None) -> str | None:
     texts = [each.replace("_", " ") for each in words if each]
     return OF_DISCHARGE if any(map(_OF_DISCHARGE.search, texts)) else OF_DEATH * any(map(_OF_DEATH.search, texts))
 
 
+@lru_cache(1 << 14)
 def _code(concept: Concept | None) -> tuple[str, str | None]:
     code, description = next(iter(allowed(named(concept)).items()))
     if reason := _gives_away(code, description, concept.text if concept else None):
@@ -142,12 +138,17 @@ def _finding(part: Valued, kind: str) -> Finding:
     return Finding("measurements", f"{kind}//{code}//{unit or 'UNK'}", description, number, unit)
 
 # %% ../../../nbs/sources/fhir/observations.ipynb #191847ae
+@lru_cache(256)
+def _kind(*categories: Concept) -> str:
+    return "VITAL" if "vital-signs" in codes_of(*categories) else "LAB"
+
+
 def observed(
     observation: Observation,
     lost: list[str],  # Gets the reason for each component that gives nothing
 ) -> list[Finding]:
     "The findings of an observation and of its components."
-    kind = "VITAL" if observation.category and "vital-signs" in codes_of(*observation.category) else "LAB"
+    kind = _kind(*observation.category or ())
     if not observation.component:
         return [_finding(observation, kind)]
     if spellings(observation.code):

@@ -8,7 +8,8 @@ __all__ = ['MIN_GAPS', 'GAP_SHARE', 'Stamps', 'changed_at', 'is_revised_untold',
 # %% ../../../nbs/sources/fhir/revisions.ipynb #0b030139
 from array import array
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -16,35 +17,37 @@ import pandas as pd
 from ..cells.times import DAY
 from .observations import named
 from .references import Link
-from .resources import DocumentReference, Reported, Resource
-from .times import Moment, days_of, known_at, written
+from .resources import DocumentReference, Patient, Reported, Resource
+from .times import Moment, known_at, written
 
 # %% ../../../nbs/sources/fhir/revisions.ipynb #e9756855
-_CROWD, _WEAK = 1 / 50, 1 / 20
+_CROWD = 1 / 50
+_WEAK = 20  # So many weak witnesses count as one
 
 
 class Stamps:
     "The days on which an export's resources were last updated."
 
     def __init__(self) -> None:
-        self._days: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0])  # Timely, late and weak witnesses
+        self._dates: dict[tuple[str, str], int] = defaultdict(int)  # By the stamp's and the resource's own
 
-    def add(self, resource: Resource, stamp: str, own: str | None) -> None:
-        "Note a resource's stamp, and the last of its own times."
-        try:
-            days = own and not resource.is_revised() and (days_of(stamp[:10]), days_of(own[:10]))
-        except ValueError:  # Refused where that time is read
-            return
-        self._days[stamp[:10]][abs(days[0][1] - days[1][1]) > 7 * DAY if days and days[0] and days[1] else 2] += 1
+    def add(self, resource: Resource, times: Sequence[str | None]) -> None:
+        "Note a resource's stamp, beside its own `times`."
+        if (meta := resource.meta) and (stamp := meta.last_updated):
+            own = times[-1] or (None if getattr(resource, "is_history", False) else times[0]) if times else None
+            is_witness = own and type(resource) is not Patient and not resource.is_revised()
+            self._dates[stamp[:10], own[:10] if own and is_witness else ""] += 1
 
     def loads(self) -> frozenset[str]:
         "The days on which the server was loaded."
-        crowd = _CROWD * sum(map(sum, self._days.values()))
-        return frozenset(
-            day
-            for day, (timely, late, weak) in self._days.items()
-            if timely + late + weak >= crowd and late + int(_WEAK * weak) > timely
-        )
+        counts = pd.DataFrame([(*dates, count) for dates, count in self._dates.items()], columns=["day", "own", "all"])
+        day, own = (pd.to_datetime(counts[name], format="%Y-%m-%d", errors="coerce") for name in ("day", "own"))
+        apart = (day - own).abs() / pd.Timedelta(days=1)
+        witnesses = {"timely": apart <= 7, "late": apart > 7, "weak": apart.isna()}
+        days = counts.assign(**{name: counts["all"] * is_so for name, is_so in witnesses.items()})
+        days = days.drop(columns="own").groupby("day").sum()
+        is_late = days["late"] + days["weak"] // _WEAK > days["timely"]
+        return frozenset(days.index[is_late & (days["all"] >= _CROWD * days["all"].sum())])
 
 
 def changed_at(resource: Resource, loads: Container[str]) -> str | None:
@@ -84,7 +87,7 @@ class Gaps:
         self._test.append(self._tests.setdefault(name_of(result), len(self._tests)))
         self._encounter.append(hash((patient, result.encounter and result.encounter.reference)))
         if result.is_revised():
-            first = next((written(each) for each in result.times() if each), None)
+            first = min(filter(None, map(written, filter(None, result.times()))), key=attrgetter("last"), default=None)
             stub = Reported(meta=result.meta, status="amended", issued=getattr(result, "issued", None))
             self._revised.append((place, stub, first, known_at(result.times(), None)[0]))
 

@@ -15,13 +15,14 @@ import numpy as np
 import pandas as pd
 
 from .references import Link, parsed
-from .resources import Clinical, Resource
+from .resources import REVISED, Clinical, DocumentReference, Resource
 from .times import written
 
 # %% ../../../nbs/sources/fhir/versions.ipynb #59339796
 CURRENT, EARLIER, REPLACED, DELETED = range(4)
 _VOID = 3
-_UNFINISHED = ("arrived", "in-progress", "preliminary", "partial")
+_STAGES: dict[str | None, int] = dict.fromkeys(["arrived", "in-progress", "preliminary", "partial"], 0)
+_STAGES |= dict.fromkeys(REVISED, 2)
 FATES = {REPLACED: "another copy or a later version is read", DELETED: "deleted"}
 
 
@@ -76,8 +77,8 @@ class Versions:
         self._updated.append(updated)
         self._numbers.append(number)
         self._owners.append(self._links.setdefault(patient, len(self._links)))
-        status = getattr(resource, "doc_status", None) or resource.status
-        self._stages.append(_VOID if resource.why_void() else 2 if resource.is_revised() else status not in _UNFINISHED)
+        status = resource.doc_status if type(resource) is DocumentReference else resource.status
+        self._stages.append(_VOID if resource.why_void() else _STAGES.get(status, 1))
         self._is_clinical.append(isinstance(resource, Clinical))
 
     def delete(self, url: str) -> None:

@@ -41,7 +41,7 @@ class Concept(Value, frozen=True):
     coding: tuple[Coding, ...] | None = None
     text: str | None = None
 
-
+# %% ../../../nbs/sources/fhir/resources.ipynb #a510ebfb
 class Identifier(Element):
     system: str | None = None
     value: str | None = None
@@ -257,7 +257,7 @@ class Condition(Clinical):
         asserted = _times_in(self.extension, "/condition-assertedDate") if self.extension else ()
         return self.onset_date_time or _end(self.onset_period), self.recorded_date, *asserted
 
-
+# %% ../../../nbs/sources/fhir/resources.ipynb #c6e5055e
 class Procedure(Clinical):
     kinds, is_billed = ("procedures",), True
     code: Concept | None = None
@@ -383,7 +383,7 @@ class DocumentContext(Element):
     encounter: list[Reference] | None = None
     period: Period | None = None
 
-
+# %% ../../../nbs/sources/fhir/resources.ipynb #8dddaff8
 class Signer(Element):
     extension: list[Extension] | None = None
 

@@ -328,7 +328,7 @@ def entity_spans(
     mentions = csr_array((np.ones(len(order), bool), ids[known][order], [0, len(order)]), (1, len(vocabulary)))
     return mentions, np.column_stack([first + (counts - MAX_ENTITIES).clip(0), first + counts])
 
-
+# %% ../../nbs/data/notes.ipynb #3e40cd4e
 def refuse_unknown_entities(found: Found, vocabulary: list[str]) -> None:
     "Stop if many entities were found and nearly none is known, as when the extractor is not the one of training."
     names = found.name[~_identifying(found)]

@@ -296,7 +296,7 @@ def _ids(found: Found, vocabulary: list[str], left_out: Counter) -> np.ndarray:
         left_out[IDENTIFYING_ENTITIES] += n
     return ids
 
-
+# %% ../../nbs/data/notes.ipynb #9daf2510
 def entity_counts(
     found: Found,
     patients: np.ndarray,  # A number for each sample's patient
@@ -317,7 +317,7 @@ def entity_sequences(found: Found, vocabulary: list[str], n_samples: int, left_o
     ids, offsets = ids[is_recent], offsets_of(counts.clip(max=MAX_ENTITIES))
     return csr_array((np.ones(len(ids), np.float32), ids, offsets), (n_samples, len(vocabulary)))
 
-
+# %% ../../nbs/data/notes.ipynb #378cdb3d
 def entity_spans(
     found: Found, vocabulary: list[str], samples: np.ndarray, cuts: np.ndarray, window: float, left_out: Counter
 ) -> tuple[csr_array, np.ndarray]:

@@ -50,7 +50,7 @@ def without_rare_entities(terms: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
     inputs, rare = feature_table(cohort.task.layout), entities - set(common_inputs(cohort)["feature"])
     return terms[~terms["term"].isin(inputs["name"][inputs["input"].isin(rare)])]
 
-
+# %% ../../nbs/report/study.ipynb #aa7420e6
 def predictor_table(task: Task, common: pd.DataFrame) -> ReportTable:
     "Each input, and how it is read."
     layout, categories, rows = task.layout, category_inputs(task), {}
@@ -211,7 +211,7 @@ def flattened(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     elif settings is not None and len(str(settings)) <= 80:
         yield prefix.strip(), settings
 
-
+# %% ../../nbs/report/study.ipynb #8b5799ec
 _FILE = re.compile(
     r"(?i)^(?:~|\.{0,2})/|^[a-z]:\\|\.(?:[ct]sv|txt|gz|zip|parquet|xlsx?|json|ya?ml|bin|vec|np[yz]|safetensors)$"
 )
@@ -232,7 +232,7 @@ def without_file_names(settings: dict[str, Any], task: Task) -> dict[str, Any]:
     instead["entity_model"] = tagger["name"] if tagger.get("revision") else "a local model"
     return _unnamed(settings) | {name: text for name, text in instead.items() if settings.get(name)}
 
-
+# %% ../../nbs/report/study.ipynb #6855e6d3
 @dataclass(frozen=True)
 class Study:
     "What a report says beyond the model's figures."

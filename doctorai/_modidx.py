@@ -2655,6 +2655,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'doctorai.models.scores._ChunkedCrossEntropy.forward': ( 'models/scores.html#_chunkedcrossentropy.forward',
                                                                                                  'doctorai/models/scores.py'),
                                         'doctorai.models.scores._by_block': ('models/scores.html#_by_block', 'doctorai/models/scores.py'),
+                                        'doctorai.models.scores._factors': ('models/scores.html#_factors', 'doctorai/models/scores.py'),
                                         'doctorai.models.scores._sum_of_softplus': ( 'models/scores.html#_sum_of_softplus',
                                                                                      'doctorai/models/scores.py'),
                                         'doctorai.models.scores.full_weight': ( 'models/scores.html#full_weight',

@@ -91,10 +91,7 @@ def full_weight(weight: Tensor, rare_weight: Tensor | None) -> Tensor:
 # %% ../../nbs/models/scores.ipynb #036cc8be
 def _factors(hidden: Tensor, bias: Tensor, blocks: Sequence[Tensor], multiple: int = 1) -> list[Tensor]:
     def joined(first: Tensor, rest: Tensor) -> Tensor:
-        end = 1 + rest.shape[1]
-        whole = rest.new_empty(len(rest), end + -end % multiple)
-        whole[:, 0], whole[:, 1:end], whole[:, end:] = first, rest, 0
-        return whole
+        return torch.cat([first[:, None], rest, rest.new_zeros(len(rest), -(1 + rest.shape[1]) % multiple)], 1)
 
     biases = bias.split([len(block) for block in blocks])
     return [joined(hidden.new_ones(len(hidden)), hidden), *map(joined, biases, blocks)]

@@ -4,9 +4,11 @@ import json
 import sys
 import time
 
-from fastai.callback.core import Callback
-
 import doctorai as dai
+from doctorai import CohortLoaders  # noqa: F401 (first, as in a user's script, so that doctorai loads torch)
+
+# isort: split
+from fastai.callback.core import Callback
 
 
 class Clock(Callback):

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 import doctorai as dai
 from benchmarks._data import data
@@ -12,7 +11,6 @@ from benchmarks.common import Figure
 from doctorai.data.batches.samples import batches_of
 from doctorai.data.events.timeline import MIN_GAP
 from doctorai.data.next_visit import next_visit_cohort
-from doctorai.data.outcomes import outcome_cohort
 from doctorai.workflows.settings import Settings
 from doctorai.workflows.train import fit_model
 
@@ -48,35 +46,6 @@ def gap_intervals(learner) -> Figure:
     return Figure("test gaps inside their 80% interval", np.mean((low <= gaps) & (gaps <= high)))
 
 
-def physionet(folds: int) -> Iterator[Figure]:
-    """Death in hospital at 48 hours. Each fold of RecordID % 5 is tested once; a tenth of the rest validates."""
-    folder = data("physionet2012")
-    events, outcomes = dai.read_events(folder), pd.read_csv(folder / "Outcomes-a.txt")
-    ids = outcomes["RecordID"]
-    labels = pd.DataFrame({"subject_id": ids, "prediction_time": pd.Timestamp("2000-01-03")})
-    labels["boolean_value"] = outcomes["In-hospital_death"]
-    tested: dict[str, list] = {"gru": [], "xgboost": [], "ensemble": []}
-    seconds: dict[str, list] = {model: [] for model in tested}
-    for fold in range(folds):
-        split = np.select([ids % 5 == fold, ids // 5 % 10 == 0], ["test", "valid"], "train")
-        cohort = outcome_cohort(events, labels.assign(split=split), "48h")
-        for model in tested:
-            learner, took = fitted(cohort, model)
-            tested[model].append(learner.predictions("test"))
-            seconds[model].append(took)
-    for model, made in tested.items():
-        for name in ("auroc", "average_precision"):
-            values = [dai.metric(each, name) for each in made]
-            yield Figure(
-                f"PhysioNet 2012, {model}: {name}", np.mean(values), beside=f"± {np.std(values):.3f} over folds"
-            )
-        truth, scores = np.concatenate([each.truth for each in made]), np.concatenate([each.scores() for each in made])
-        for name, value in dai.calibration_summary(dai.Predictions.from_arrays(truth, scores))["value"].items():
-            yield Figure(f"PhysioNet 2012, {model}: pooled calibration, {name}", value)
-        yield Figure(f"PhysioNet 2012, {model}: the slowest fit", max(seconds[model]), "s")
-
-
 def run(quick: bool = False) -> Iterator[Figure]:
     for name in ("uci", "synthea"):
         yield from next_visits(name, 1 if quick else 3)
-    yield from physionet(1 if quick else 5)

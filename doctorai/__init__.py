@@ -88,7 +88,7 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'doctorai' has no attribute {name!r}")
-    with import_module("doctorai.cores").waiting_briefly():
+    with import_module("doctorai.cores").loading_frugally():
         return getattr(import_module(f"doctorai.{_MODULES[name]}"), name)
 
 

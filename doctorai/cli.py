@@ -17,7 +17,7 @@ from importlib import import_module
 from typing import Any
 
 import doctorai
-from .cores import waiting_briefly
+from .cores import loading_frugally
 from .data.tasks import TASKS
 from .errors import InputError, Parser
 from .training.registry import MODELS
@@ -222,7 +222,7 @@ def _stopping_cleanly() -> Iterator[None]:
 def main(argv: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status. A mistake in the input gets one line."
     try:
-        with _stopping_cleanly(), waiting_briefly():
+        with _stopping_cleanly(), loading_frugally():
             _run(list(sys.argv[1:] if argv is None else argv))
     except (InputError, OSError) as error:
         print(f"doctorai: {error}", file=sys.stderr)

@@ -11,13 +11,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from ..cores import allowed_cores, on_cores, waiting_briefly
+from ..cores import allowed_cores, loading_frugally, on_cores
 from ..errors import InputError
 
 # %% ../../nbs/training/registry.ipynb #880af654
 def load(path: str) -> Any:
     "What `module:name` refers to, within doctorai."
-    with waiting_briefly():
+    with loading_frugally():
         return resolve_name(f"doctorai.{path}")
 
 

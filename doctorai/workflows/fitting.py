@@ -88,8 +88,10 @@ class Fitted(NamedTuple):
         }
         history = next((each.history.table() for each in learners.values() if hasattr(each, "history")), None)
         if history is not None:
-            passes = [each.pretraining.passes for each in learners.values() if hasattr(each, "pretraining")]
-            model.about["options"]["network"] = {"epochs": len(history)} | {"pretraining passes": n for n in passes}
+            network = model.about["options"]["network"] = {"epochs": len(history)}
+            for each in learners.values():
+                if hasattr(each, "pretraining"):
+                    network["pretraining passes"] = each.pretraining.passes
         importance = global_importance(model, cohort["valid"]) if len(cohort["valid"]) else None
         return cls(model, {name: each.view() for name, each in learners.items()}, cohort, history, importance)
 
